@@ -4,6 +4,7 @@ mod conventions;
 mod disruption;
 mod explain;
 mod fleet;
+mod history;
 mod kubeconfigs;
 mod machines;
 mod manifests;

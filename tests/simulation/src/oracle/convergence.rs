@@ -54,6 +54,7 @@ pub(crate) fn at_spec(
 pub(crate) fn nothing_left(now: Moment<'_>, cloud: &CloudModel) -> Result<(), Violation> {
     let objects = KINDS.into_iter().flat_map(|kind| now.all(kind)).map(|object| object.name());
     let in_cloud = cloud.vms.iter().filter(|vm| vm.exists || vm.has_leftover);
+    let objects = objects.filter(|name| *name != mcm_core::HISTORY_SECRET);
     let mut remains = objects.chain(in_cloud.map(|vm| vm.id.as_str()));
     remains.try_for_each(|name| require(false, Leak, name, "has outlived the teardown"))
 }

@@ -23,9 +23,10 @@ impl Oracle {
             ProgramId::Sets if machine.is_retained() => of_retained(ctx, machine),
             ProgramId::Sets => self.by_set(ctx, machine),
         };
-        reason.map(Some).map_err(|(invariant, why)| {
+        let feature = reason.map_err(|(invariant, why)| {
             invariant.broken(format!("Machine {} was deleted, but {why}", machine.name()))
-        })
+        })?;
+        self.judge_reason(ctx, program, machine).map(|()| Some(feature))
     }
 
     fn by_machine_controller(&mut self, ctx: &OracleContext<'_>, machine: &Stored) -> Reason {

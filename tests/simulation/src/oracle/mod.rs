@@ -18,6 +18,7 @@ mod failures;
 mod health_timeouts;
 pub(crate) mod planned;
 mod preservation;
+pub(crate) mod reasons;
 mod retention;
 mod sizes;
 mod stand_ins;
@@ -27,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use mcm_api::keys::annotation;
-use mcm_core::{Kind, ObjectRef, Request};
+use mcm_core::{HISTORY_SECRET, Kind, ObjectRef, Request};
 use serde_json::Value;
 
 use crate::clock::{Clock, Millis};
@@ -86,6 +87,8 @@ pub enum Invariant {
     Throttling,
     /// The log has one line for each deletion that the driver confirms, and none for another.
     DeletionLog,
+    /// Each machine that goes has one true reason, and one entry in the history.
+    History,
     /// Once faults stop, the cluster becomes what its deployments say.
     Convergence,
     /// Nothing is left behind.
@@ -182,6 +185,7 @@ impl<'a> OracleContext<'a> {
 /// The facts that the rules need and that no stored object shows.
 #[derive(Default)]
 pub(crate) struct Oracle {
+    pub(crate) records: reasons::RecordKeeping,
     chosen_by_autoscaler: BTreeSet<String>,
     /// By Node that a user deleted: the revision of the deletion.
     deleted_nodes: BTreeMap<String, u64>,
@@ -222,6 +226,7 @@ impl Oracle {
 
     /// What the controllers did to Machines since the snapshot has been undone.
     pub(crate) fn control_restored(&mut self) {
+        self.records.forgive();
         self.deleted_as_surplus.clear();
         self.deleted_for_node.clear();
         self.failed_by_timeout.clear();
@@ -246,7 +251,12 @@ impl Oracle {
             (Kind::Machine, Some(old), _) if deletion => self.judge_deletion(ctx, program, old),
             (Kind::Machine, None, Some(new)) => sizes::judge_creation(ctx, new),
             (Kind::Machine, Some(old), Some(new)) => self.judge_change(ctx, old, new),
-            (Kind::Machine, Some(old), None) => vms::judge_release(ctx, old),
+            (Kind::Machine, Some(old), None) => {
+                vms::judge_release(ctx, old).and_then(|it| self.judge_entry(ctx, old).map(|()| it))
+            }
+            (Kind::Secret, _, Some(new)) if new.name() == HISTORY_SECRET => {
+                reasons::judge_history(ctx).map(|()| None)
+            }
             (Kind::MachineSet, Some(old), _) if deletion => sizes::judge_set_deletion(ctx, old),
             (Kind::MachineSet, old, Some(new)) => {
                 let soaked = planned::judge_record(ctx, old.map(AsRef::as_ref), new)?;
@@ -271,6 +281,7 @@ impl Oracle {
 
     fn judge_change(&mut self, ctx: &OracleContext<'_>, old: &Stored, new: &Stored) -> Judgement {
         preservation::judge_expiry(ctx, old, new)?;
+        self.judge_stored_reason(ctx, old, new)?;
         let description = text(&new.json["status"]["lastOperation"]["description"]);
         let says_failed = text(&new.json["status"]["lastOperation"]["state"]) == "Failed";
         if says_failed && description.contains(THROTTLED) && new.phase() != "Failed" {

@@ -56,7 +56,7 @@ pub(super) fn is_exempt_from_rollout(
         && is_exempt(machine, nodes)
 }
 
-fn is_too_old(ctx: &OracleContext<'_>, machine: &Stored, moment: Moment<'_>) -> bool {
+pub(super) fn is_too_old(ctx: &OracleContext<'_>, machine: &Stored, moment: Moment<'_>) -> bool {
     let born = moment.node_of(machine).unwrap_or(machine).created();
     settings_of(ctx, machine).max_age.is_some_and(|age| ctx.has_passed(born, age * 9 / 10))
 }

@@ -47,7 +47,8 @@ impl Simulation<'_> {
         self.after(MINUTE, Task::Migrate);
     }
 
-    /// The objects lose their UID, owners, finalizers and status. Machines without a VM are lost.
+    /// The objects lose their UID, owners, finalizers and status. Machines without a VM are lost,
+    /// and so is the history.
     pub(super) fn migrate(&mut self) -> Checked {
         use Kind::*;
         let kinds = [Secret, MachineClass, MachineSet, Machine, MachineDeployment];
@@ -60,7 +61,8 @@ impl Simulation<'_> {
         for kind in kinds {
             for object in self.all(kind) {
                 self.force_remove(kind, &object)?;
-                if kind != Machine || !object.provider_id().is_empty() {
+                let is_moved = kind != Machine || !object.provider_id().is_empty();
+                if is_moved && object.name() != mcm_core::HISTORY_SECRET {
                     self.create(kind, manifest_of(&object))?;
                 }
             }

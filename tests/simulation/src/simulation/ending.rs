@@ -1,7 +1,7 @@
 //! The end of a history: the faults stop, and the cluster must converge and stay quiet.
 
 use mcm_api::keys::label;
-use mcm_core::Kind;
+use mcm_core::{HISTORY_SECRET, Kind};
 use serde_json::json;
 
 use super::{Checked, Simulation};
@@ -28,6 +28,8 @@ impl Simulation<'_> {
         self.converge(|simulation| {
             convergence::at_spec(simulation.store.now(), &simulation.cloud, simulation.setup)
         })?;
+
+        self.oracle.records.check_nothing_is_owed(self.store.now())?;
 
         // The controllers must stay quiet without their in-memory state, too.
         let converged_at = self.clock.elapsed;
@@ -76,7 +78,7 @@ impl Simulation<'_> {
             self.patch(Kind::Machine, machine.name(), &forced)?;
         }
         for kind in [Kind::MachineDeployment, Kind::MachineClass, Kind::Secret] {
-            for object in self.all(kind) {
+            for object in self.all(kind).iter().filter(|it| it.name() != HISTORY_SECRET) {
                 self.delete(kind, object.name())?;
             }
         }

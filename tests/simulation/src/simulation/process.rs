@@ -9,7 +9,7 @@ use super::{Simulation, Task};
 use crate::clock::{Millis, SECOND, TaskId};
 use crate::coverage::Feature;
 use crate::history::{NAMESPACE, ProgramId};
-use crate::oracle::Decision;
+use crate::oracle::{Decision, reasons};
 
 const SHORTEST_TIMER: Millis = 10;
 
@@ -98,6 +98,9 @@ impl Simulation<'_> {
         if process.running.take().is_some() {
             process.number += 1;
             self.log(format_args!("{program:?} is killed"));
+            if program == ProgramId::Machines {
+                self.oracle.records.forgive();
+            }
             let longest = self.random.one_of(&[10 * SECOND, 90 * SECOND]);
             let downtime = self.random.within(4 * SECOND..=longest);
             self.after(downtime, Task::Start(program));
@@ -144,7 +147,10 @@ impl Simulation<'_> {
 
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
         let reads = plan.steps.iter().any(|step| step.request().is_read());
-        worker.reading_since = reads.then_some(confirmable);
+        // A deletion rests on the same reads as the mark that comes between them.
+        let marks = plan.steps.iter().any(|step| reasons::is_mark(step.request()));
+        worker.reading_since =
+            if reads { Some(confirmable) } else { worker.reading_since.filter(|_| marks) };
         let delivered = running.watches.values().filter_map(WatchStream::behind_at);
         let watched = delivered.fold(confirmable, u64::min);
         let decision = Decision {

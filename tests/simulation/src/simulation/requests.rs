@@ -38,6 +38,8 @@ impl Simulation<'_> {
     /// A request of a process that has since been killed arrives all the same.
     pub(super) fn serve(&mut self, flight: Box<RequestInFlight>) -> Checked {
         let (request, now) = (flight.step.request(), self.clock.elapsed);
+        let unwell_until = self.faults.slow_until.max(self.faults.api_down_until(Kind::Secret));
+        self.oracle.records.request_arrived(&self.clock, now < unwell_until + 10 * SECOND);
         let fault_roll = (now < self.faults.flaky_until).then(|| self.random.below(100));
         let outcome = match fault_roll {
             _ if now < self.faults.api_down_until(request.kind()) => {
@@ -59,6 +61,10 @@ impl Simulation<'_> {
             }
             _ => self.apply(&flight)?,
         };
+        self.oracle.records.request_ended(request, outcome.as_ref().err());
+        if self.processes[flight.pid.program as usize].running_as(flight.pid).is_none() {
+            self.oracle.records.forgive();
+        }
         match &outcome {
             _ if flight.key.queue == mcm_core::Queue::ApiServer => {}
             Ok(_) => self.log(format_args!("{}: {request:?}", flight.key)),

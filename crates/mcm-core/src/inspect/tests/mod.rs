@@ -5,6 +5,7 @@ mod deployments;
 mod disruption;
 mod drain_settings;
 mod failure_handling;
+mod history;
 mod machines;
 mod names;
 mod numbers;

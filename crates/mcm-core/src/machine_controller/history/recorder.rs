@@ -184,7 +184,7 @@ impl HistoryRecorder {
 
     /// A restore of etcd may have brought back a Machine, or taken back its entry.
     pub(crate) fn restored(&mut self) {
-        *self = Self::default();
+        *self = Self { missed: std::mem::take(&mut self.missed), ..Self::default() };
     }
 }
 

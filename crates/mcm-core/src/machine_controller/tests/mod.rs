@@ -12,6 +12,7 @@ mod guard;
 mod health;
 mod health_timeouts;
 mod hidden_nodes;
+mod history;
 mod in_place;
 mod instance_hook;
 mod lifecycle;
