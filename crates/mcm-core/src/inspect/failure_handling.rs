@@ -1,5 +1,6 @@
 //! Adds preservation, retention and the set's handling of a failure to a machine's explanation.
 
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType, Phase};
 
@@ -39,17 +40,26 @@ pub(super) fn describe_length(machine: &Machine) -> Option<String> {
     })
 }
 
-fn suggest_extension(machine: &Machine, out: &mut Explanation) {
-    let mode = if *machine.phase() == Phase::Failed { " --when-failed" } else { "" };
-    let mode = if PreserveMode::on(machine) == Some(PreserveMode::WhenFailed) { mode } else { "" };
+fn suggest_extension(machine: &Machine, node: Option<&Node>, out: &mut Explanation) {
+    // Without the flag, `now` would replace a `when-failed` that is also meant for later failures.
+    let is_for_failure = *machine.phase() == Phase::Failed
+        && effective(machine, node) == Some(PreserveMode::WhenFailed);
+    let mode = if is_for_failure { " --when-failed" } else { "" };
     let command = format!("kubectl mcm preserve {}{mode} --for=7d", machine.name());
     out.command("Move the end of the preservation, here to 7 days from now", command);
+}
+
+/// When and why a retained machine failed, as a sentence that follows another.
+fn describe_cause(machine: &Machine) -> Option<String> {
+    let RetentionCause { at, description } = RetentionCause::of(machine)?;
+    Some(format!(" It failed at {at}: {}.", description.trim_end_matches('.')))
 }
 
 fn explain_cascade(machine: &Machine, out: &mut Explanation) {
     let name = machine.name();
     let state = "A foreground deletion of its owner has reached the machine, and the reclaim \
         policy Retain keeps its VM.";
+    let state = format!("{state}{}", describe_cause(machine).unwrap_or_default());
     *out = Explanation::of(machine);
     out.problem("Retained", state).waits_for("An operator to confirm it. No timeout runs.");
     let command = format!("kubectl mcm release {name}");
@@ -150,7 +160,7 @@ impl Snapshot {
                 out.next("It is preserved until it is released.");
             } else {
                 out.timeout("preservation", until, "the machine is no longer preserved");
-                suggest_extension(machine, &mut out);
+                suggest_extension(machine, node_of(&self.store, machine), &mut out);
             }
             out.command("End the preservation", format!("kubectl mcm release {name}"));
         }
@@ -196,12 +206,8 @@ impl Snapshot {
     fn explain_retention(&self, machine: &Machine, out: &mut Explanation) {
         let origin = machine.label(label::RETAINED_FROM).unwrap_or_default();
         let mut state = format!("The machine is retained from {origin} with its VM.");
-        state += &match RetentionCause::of(machine) {
-            Some(RetentionCause { at, description }) => {
-                format!(" It failed at {at}: {}.", description.trim_end_matches('.'))
-            }
-            None => " It was unhealthy, and its status no longer says when or why.".to_owned(),
-        };
+        state += &describe_cause(machine)
+            .unwrap_or(" It was unhealthy, and its status no longer says when or why.".to_owned());
         if *machine.phase() == Phase::Running {
             state += " Its Node has recovered since.";
         }
@@ -225,7 +231,8 @@ impl Snapshot {
                     out.next(format!("It is preserved until it is released. Then {outcome}."));
                 }
                 Some(until) if self.now < until => {
-                    suggest_extension(machine, out.timeout("preservation", until, &outcome));
+                    out.timeout("preservation", until, &outcome);
+                    suggest_extension(machine, node_of(&self.store, machine), out);
                 }
                 Some(_) => {
                     out.next(format!(

@@ -36,7 +36,9 @@ impl Snapshot {
             let why = why_old_ones_stay(deployment, summary);
             waits.push(format!("Still old: {}. {why}.", names(&old)));
         }
-        waits.extend(numbers::canary(summary));
+        if summary.pacing.gate.soak.is_some() || summary.pacing.gate.halted_by.is_some() {
+            waits.extend(numbers::canary(summary));
+        }
         if waits.is_empty() {
             waits.push("machineset-controller has yet to resize the sets.".to_owned());
         }

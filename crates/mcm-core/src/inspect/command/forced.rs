@@ -72,8 +72,11 @@ impl Snapshot {
         let hooks = [PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX].map(|it| ctx.hooks(it));
         let mut skipped = vec![
             "disruption budgets".to_owned(),
-            "the pods' grace periods and drain rules".to_owned(),
+            "the pods' grace periods, drain-order and wait-completed".to_owned(),
         ];
+        if ctx.limits.load_balancer.is_some_and(|wait| wait.is_positive()) {
+            skipped.push("the wait for load balancers".to_owned());
+        }
         skipped.extend(hooks.concat().iter().map(|hook| format!("the hook {hook}")));
         if Suspension::of_machine(&unforced, self.view()).is_some() {
             skipped.push("the suspension of its pool".to_owned());

@@ -32,7 +32,7 @@ impl Deletion {
         let done =
             |how: String| next(DeletionStep::DeleteVm, format!("{how}. Moving to VM Deletion."));
         let Some(node) = ctx.node else {
-            return done("Skipping deleteNodeVolAttachments due to - the Node is gone".to_owned());
+            return done("The Node is gone, so no volume has to be detached".to_owned());
         };
         let attached = node.status.as_ref().and_then(|status| status.volumes_attached.as_ref());
         if attached.is_none_or(Vec::is_empty) {
@@ -84,7 +84,7 @@ impl Deletion {
             || ctx.refresh_node().is_continue();
         if !self.node_accounted_for {
             return working_unless(unreadable, |cause| {
-                format!("Retrieval of Node Object {name:?} failed due to error: {cause}, Retrying.")
+                format!("The read of Node {name:?} failed, and is tried again: {cause}.")
             });
         }
         let Some(node) = left_to_delete(ctx) else {
@@ -93,13 +93,13 @@ impl Deletion {
         };
         let release = ctx.edit_node(|node| node.remove_finalizer(finalizer::NODE));
         let (what, failure) = if release.is_break() {
-            ("Removal of finalizers from", failure[0])
+            ("The removal of our finalizer from", failure[0])
         } else {
             ctx.plan.push([Step::delete(node)]);
-            ("Deletion of", failure[1])
+            ("The deletion of", failure[1])
         };
         working_unless(failure, |cause| {
-            format!("{what} Node Object {name:?} failed due to error: {cause}, Retrying.")
+            format!("{what} Node {name:?} failed, and is tried again: {cause}.")
         })
     }
 }

@@ -109,7 +109,7 @@ fn outlives_deleted_node(ctx: &ReconcileContext<'_>) -> bool {
 
 /// Restarts the health timeout: time in which an API server was down must not count.
 pub(super) fn restart_timeout(ctx: &mut ReconcileContext<'_>) {
-    let text = "Machine Health Timeout was reset due to APIServer being unreachable";
+    let text = "The health timeout has started again, because an API server was unreachable";
     if ctx.is_healthy() && !outlives_deleted_node(ctx) {
         ctx.set_phase(Phase::Running, &health_check(OperationState::Successful, text));
     } else {

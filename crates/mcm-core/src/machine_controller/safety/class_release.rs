@@ -48,8 +48,8 @@ pub(crate) fn plan(
             plan.requeue_at(give_up_at);
             return plan;
         }
-        let message = "The class's finalizer is removed, although its last search for orphans has not \
-                       finished. Check the cloud for VMs of this cluster";
+        let message = "The class's finalizer is removed, although its last search for orphans \
+                       has not finished. Check the cloud for VMs of this cluster";
         plan.report(Event::warning(class, "OrphanSweepFailed", message));
     }
     if leaving {

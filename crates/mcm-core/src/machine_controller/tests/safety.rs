@@ -23,7 +23,7 @@ fn an_outage_freezes_the_controller_and_restarts_health_timeouts() {
     world.stop_refusing_and_wait(minutes(9));
     assert!(!is_frozen(&world));
     assert_eq!(world.phase("m"), Phase::Unknown);
-    world.assert_description("m", "Machine Health Timeout was reset");
+    world.assert_description("m", "because an API server was unreachable");
     world.advance(minutes(2));
     assert_eq!(world.phase("m"), Phase::Failed);
 }

@@ -42,7 +42,7 @@ pub(super) fn condition<'a>(tree: &DeploymentTree<'a>) -> Option<DesiredConditio
         Some(condition) => (condition.reason.as_str(), condition.message.as_str()),
         None => (
             "MachineDeploymentStateSync",
-            "MachineDeployment State was inconsistent, hence safety controller has fixed this and frozen it",
+            "The deployment is frozen, because one of its sets has the label freeze",
         ),
     };
     Some(DesiredCondition { type_: FROZEN, status: "True", reason, message: message.to_owned() })

@@ -81,8 +81,7 @@ impl OvershootTracker {
             return FreezeDecision::Unfreeze;
         }
         FreezeDecision::Freeze(format!(
-            "The number of machines backing MachineSet: {} is {count} >= {upper} which is the \
-             Max-ScaleUp-Limit",
+            "MachineSet {} has {count} machines, and is frozen from {upper} on",
             set.name()
         ))
     }
@@ -176,8 +175,7 @@ pub(super) fn sync_label(set: &MachineSet, freeze: &FreezeDecision) -> Option<St
     let name = set.name();
     match (freeze, condition(set)) {
         (FreezeDecision::Freeze(_), Some(_)) if !has_label(set) => {
-            let message =
-                format!("SafetyController: Froze MachineSet {name} due to replica overshooting");
+            let message = format!("Froze MachineSet {name}, because it has far too many machines");
             let step = Step::edit(set, |set| set.set_label(label::FREEZE, LABEL_VALUE))?;
             Some(step.then(Event::normal(set, "FrozeMachineSet", message)))
         }
@@ -188,7 +186,7 @@ pub(super) fn sync_label(set: &MachineSet, freeze: &FreezeDecision) -> Option<St
                 set.remove_label(label::FREEZE);
                 set.remove_annotation(annotation::UNFREEZE);
             })?;
-            let message = format!("SafetyController: Unfroze MachineSet {name}");
+            let message = format!("Unfroze MachineSet {name}");
             Some(step.then(Event::normal(set, "UnfrozeMachineSet", message)))
         }
         _ => None,

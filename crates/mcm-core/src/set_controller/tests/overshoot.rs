@@ -28,7 +28,7 @@ fn ten_replicas_with_a_surge_of_one_freeze_at_thirteen_and_unfreeze_at_twelve() 
     fail_one(&mut harness);
     assert_eq!(freeze_marks(&harness), [true; 4]);
     let message = overshoot::condition(&harness.set_of("a")).unwrap().message.clone();
-    assert!(message.ends_with("is 13 >= 13 which is the Max-ScaleUp-Limit"), "{message}");
+    assert!(message.ends_with("has 13 machines, and is frozen from 13 on"), "{message}");
     assert_eq!(harness.condition("Frozen").unwrap(), "True OverShootingReplicaCount");
 
     assert_stays_idle(&mut harness);
