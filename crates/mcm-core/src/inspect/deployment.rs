@@ -7,7 +7,7 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde::Serialize;
 
-use super::rollout_waits::MAX_LISTED_MACHINES;
+use super::rollout_waits::{MAX_LISTED_MACHINES, names, unlisted};
 use super::{Explanation, NotFound, Snapshot, class, gate, numbers};
 use crate::domain::node_identity::node_of;
 use crate::machine_controller::health::outage::is_unreachable;
@@ -182,22 +182,21 @@ impl Snapshot {
         let is_ready = |machine: &Machine| {
             !machine.is_deleting() && matches!(machine.phase(), Phase::Running | Phase::Available)
         };
-        let explained = machines.map(|machine| (is_ready(machine), self.explain_state(machine)));
-        let mut unready: Vec<_> =
-            explained.filter(|(ready, it)| it.is_problem || !ready).map(|(_, it)| it).collect();
-        unready.sort_by_key(|it| !it.is_problem);
-        for it in unready.iter().take(MAX_LISTED_MACHINES) {
-            out.waits_for(format!("{}: {}", it.name, it.state));
+        let explained = machines.map(|machine| (*machine, self.explain_state(machine)));
+        let unready = explained.filter(|(machine, it)| it.is_problem || !is_ready(machine));
+        let unready = super::same_error::group(unready);
+        for (machines, it) in unready.iter().take(MAX_LISTED_MACHINES) {
+            out.waits_for(format!("{}: {}", names(machines), it.state));
         }
-        if let Some(more @ 1..) = unready.len().checked_sub(MAX_LISTED_MACHINES) {
+        if let Some(more) = unlisted(&unready) {
             out.waits_for(format!("And {more} more."));
         }
-        if let Some(first) = unready.first() {
+        if let Some((_, first)) = unready.first() {
             out.is_problem |= first.is_problem;
             out.command("Explain a machine", format!("kubectl mcm explain {}", first.name));
         }
         if summary.old_machines().next().is_some()
-            && let Some(preserved) = unready.iter().find(|it| it.reason == "Preserved")
+            && let Some((_, preserved)) = unready.iter().find(|(_, it)| it.reason == "Preserved")
         {
             out.next("A failed, preserved machine counts as unavailable and is deleted last.");
             let command = format!("kubectl mcm release {}", preserved.name);

@@ -3,7 +3,7 @@
 use mcm_api::keys::label::SELECTED_FOR_UPDATE;
 use mcm_api::{Machine, MachineDeployment};
 
-use super::{Snapshot, numbers};
+use super::{Snapshot, numbers, same_error};
 use crate::domain::readiness::{is_available, is_live};
 use crate::domain::stand_in::replicas_among;
 use crate::object::Meta;
@@ -49,13 +49,13 @@ impl Snapshot {
     fn describe_unavailable(&self, summary: &DeploymentSummary<'_>) -> Vec<String> {
         let machines = summary.sets.iter().flat_map(|set| &set.machines);
         let unavailable = machines.filter(|machine| !is_available(machine));
-        let mut all = Vec::from_iter(unavailable.map(|machine| self.explain_state(machine)));
-        all.sort_by_key(|it| !it.is_problem);
-        let lines = all.iter().take(MAX_LISTED_MACHINES).map(|it| match it.waits_for.first() {
-            Some(what) => format!("{}: {} Waits for: {what}", it.name, it.state),
-            None => format!("{}: {}", it.name, it.state),
-        });
-        let more = all.len().checked_sub(MAX_LISTED_MACHINES).filter(|more| *more > 0);
+        let all = same_error::group(unavailable.map(|it| (*it, self.explain_state(it))));
+        let lines =
+            all.iter().take(MAX_LISTED_MACHINES).map(|(machines, it)| match it.waits_for.first() {
+                Some(what) => format!("{}: {} Waits for: {what}", names(machines), it.state),
+                None => format!("{}: {}", names(machines), it.state),
+            });
+        let more = unlisted(&all);
         lines.chain(more.map(|more| format!("And {more} more that are not available."))).collect()
     }
 
@@ -113,10 +113,16 @@ fn why_old_ones_stay(deployment: &MachineDeployment, summary: &DeploymentSummary
     })
 }
 
-fn names(machines: &[&Machine]) -> String {
+pub(super) fn names(machines: &[&Machine]) -> String {
     let listed = Vec::from_iter(machines.iter().take(MAX_LISTED_MACHINES).map(|it| it.name()));
     match machines.len() - listed.len() {
         0 => listed.join(", "),
         more => format!("{} and {more} more", listed.join(", ")),
     }
+}
+
+/// How many machines the groups have that a list leaves out, if any.
+pub(super) fn unlisted<T>(groups: &[(Vec<&Machine>, T)]) -> Option<usize> {
+    let counts = groups.iter().skip(MAX_LISTED_MACHINES).map(|(machines, _)| machines.len());
+    Some(counts.sum()).filter(|more| *more > 0)
 }

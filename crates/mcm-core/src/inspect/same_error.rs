@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use mcm_api::duration;
+use mcm_api::{Machine, duration};
 
-use super::StatusRow;
+use super::{Explanation, StatusRow};
 
 const MASK: &str = "\0";
 const MASKED_ID: &str = "\u{1}";
@@ -14,6 +14,33 @@ const MASKED_ID: &str = "\u{1}";
 /// Sets `same_as` on each machine whose error an earlier machine has too.
 pub(super) fn link(rows: &mut [StatusRow]) {
     visit(rows, &mut BTreeMap::new());
+}
+
+/// Puts the machines with the same error together, under the explanation of the first. Those with
+/// a problem come first.
+pub(super) fn group<'a>(
+    explained: impl IntoIterator<Item = (&'a Machine, Explanation)>,
+) -> Vec<(Vec<&'a Machine>, Explanation)> {
+    let (mut groups, mut places) = (Vec::<(Vec<_>, Explanation)>::new(), BTreeMap::new());
+    for (machine, explanation) in explained {
+        let row = StatusRow {
+            kind: explanation.kind.clone(),
+            name: explanation.name.clone(),
+            reason: explanation.reason,
+            node: machine.node_name().map(str::to_owned),
+            class: Some(machine.spec.class.name.clone()),
+            provider_id: Some(machine.spec.provider_id.clone()),
+            problem: explanation.is_problem.then(|| explanation.state.clone()),
+            ..StatusRow::default()
+        };
+        let place = signature(&row).map(|it| *places.entry(it).or_insert(groups.len()));
+        match place.and_then(|place| groups.get_mut(place)) {
+            Some((machines, _)) => machines.push(machine),
+            None => groups.push((vec![machine], explanation)),
+        }
+    }
+    groups.sort_by_key(|(_, explanation)| !explanation.is_problem);
+    groups
 }
 
 fn visit(rows: &mut [StatusRow], first_with: &mut BTreeMap<String, String>) {

@@ -149,3 +149,22 @@ fn a_lease_without_a_leader_counts_only_where_there_is_work() {
     converge(&mut harness);
     assert!(!lacks_controller(&harness, 10));
 }
+
+#[test]
+fn every_command_tells_the_same_error_once() {
+    let (mut harness, names) = pool(json!({}));
+    for name in &names {
+        let operation =
+            json!({"errorCode": "Internal", "description": format!("No disk for {name}")});
+        harness.apply(Kind::Machine, name, json!({"status": {"lastOperation": operation}}));
+        set_phase(&mut harness, name, "CrashLoopBackOff");
+    }
+    let snapshot = snapshot(&harness);
+    for lines in [explain(&harness, POOL).waits_for, snapshot.rollout(POOL).unwrap().waits_for] {
+        let told = Vec::from_iter(lines.iter().filter(|line| line.contains("No disk")));
+        assert!(matches!(told[..], [line] if line.contains(&names[1])), "{lines:?}");
+    }
+    let report = snapshot.status(&StatusQuery::default()).unwrap();
+    let links = Vec::from_iter(report.rows[0].machines().map(|row| row.same_as.as_ref()));
+    assert_eq!(links, [None, Some(&names[0])]);
+}
