@@ -145,8 +145,8 @@ pub(super) const EVENTS: &[EventInfo] = &[
         "A person or another program has deleted the Machine. The message gives [the \
          reason](history.md)"),
     warning("DrainBlocked", &[Machine], MachineController,
-        "A pod cannot be evicted, usually because of a disruption budget. The message names the \
-         pod and the cause"),
+        "The drain waits for a pod, usually because of a disruption budget or [the rule \
+         `wait-completed`](drain.md#rules-for-pods). The message names the pod and the cause"),
     warning("DrainForced", &[Machine], MachineController,
         "The drain has deleted pods regardless of their disruption budgets. The message says why"),
     warning("DeleteFailed", &[Machine], MachineController,
@@ -261,7 +261,8 @@ pub(super) const EVENTS: &[EventInfo] = &[
          applies"),
     warning("ShortCreationTimeout", &[Deployment], SetController,
         "The [creation timeout](creation-timeout.md) is not above the provision time that the \
-         stock autoscaler uses for this pool"),
+         stock autoscaler uses for this pool. A deployment without a timeout of its own is \
+         assumed to have `20m`"),
     warning("ReplicasRestored", &[Deployment], SetController,
         "`spec.replicas` was removed from an autoscaled deployment. The controller has written \
          the present size back"),
@@ -286,10 +287,10 @@ pub(super) const EVENTS: &[EventInfo] = &[
         "An annotation has an invalid value. The message says how it is read instead"),
     warning("DoubtfulKey", &[Machine], MachineController,
         "A label or annotation of the Machine, its Node or a pod in its drain is [probably a \
-         mistake](keys.md#mistakes). The message names the right one"),
+         mistake](keys.md#mistakes). The message says why"),
     warning("DoubtfulKey", &[Set, Deployment], SetController,
         "A label or annotation of the object or its template is [probably a \
-         mistake](keys.md#mistakes). The message names the right one"),
+         mistake](keys.md#mistakes). The message says why"),
 
     // Orphans
     normal("OrphanVMDeleted", &[Class], MachineController,
