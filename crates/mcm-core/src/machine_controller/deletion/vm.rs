@@ -303,7 +303,7 @@ fn handle_refusal(ctx: &mut ReconcileContext<'_>, refusal: Refusal) -> Outcome {
         // This wait is asked for and ends by itself, so it gets no Warning.
         Refusal::LoadBalancersDrain(end) => {
             ctx.plan.requeue_at(*end);
-            Outcome::Blocked(Blocker::waiting(format!("The VM is kept: {refusal}")))
+            Outcome::Blocked(Blocker::waiting(format!("The VM stays: {refusal}")))
         }
         _ => report_refusal(ctx, &refusal),
     }

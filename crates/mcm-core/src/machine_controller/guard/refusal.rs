@@ -6,7 +6,7 @@ use crate::domain::description::quote;
 use crate::domain::suspension::Suspension;
 use crate::plan::ApiError;
 
-/// Each text continues "The deletion waits: " or "The VM is kept: ".
+/// Each text continues "The deletion waits: " or "The VM stays: ".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("the reason to delete the VM no longer applies")]
