@@ -213,7 +213,7 @@ async fn real_trouble_sets_off_each_alert_and_each_query_of_the_dashboard_has_da
         variable.strip_prefix("label_values(").and_then(|it| it.strip_suffix(", namespace)"));
     prometheus.wait_for_series(&world, series.unwrap()).await?;
 
-    let names = r#"mcm_driver_error_code_info{error_code="7", code="PermissionDenied"}"#;
+    let names = r#"mcm_cloud_api_driver_error_code_info{error_code="7", code="PermissionDenied"}"#;
     prometheus.wait_for_series(&world, names).await?;
 
     // Most alerts are still pending when this ends. promtool's tests cover their waits.

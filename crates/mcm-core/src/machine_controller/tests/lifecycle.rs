@@ -67,6 +67,20 @@ fn a_vm_that_was_found_is_adopted_and_neither_a_restart_nor_a_recovery_is_logged
 }
 
 #[test]
+fn a_preservations_drain_and_the_forced_one_of_a_later_deletion_have_a_line_each() {
+    let mut world = running_machine_with(annotated(annotation::PRESERVE, "when-failed"));
+    world.lifecycle.clear();
+    world.set_condition("m", "KernelDeadlock", "True", seconds(0));
+    world.advance(minutes(30));
+    world.restart_and_run();
+    world.advance(minutes(30));
+    assert_eq!(lines(&world), ["Drained { forced: false } m node-m cloud:///m-1 Preservation"]);
+    world.change_machine("m", labelled(label::FORCE_DELETION, "True"));
+    world.remove("m");
+    assert_eq!(stages(&world)[1..], [VmStage::Drained { forced: true }, VmStage::Deleted]);
+}
+
+#[test]
 fn orphans_and_twins_are_logged_on_their_class() {
     let mut world = running_machine();
     world.lifecycle.clear();

@@ -76,7 +76,7 @@ impl DriverMetrics {
                 &["provider", "operation"],
             )?,
             code_names: gauge!(
-                "mcm_driver_error_code_info",
+                full("driver_error_code_info"),
                 "Always 1. The labels give the name for each number in error_code.",
                 &["error_code", "code"],
                 registry
