@@ -89,7 +89,7 @@ impl LeaderElector {
                 Ok(false) if stood_by => {}
                 Ok(false) => {
                     stood_by = true;
-                    tracing::info!("standing by: {} leads, with Lease {}", self.holder(), self.name);
+                    tracing::info!("standing by: {} leads (Lease {})", self.holder(), self.name);
                     standing_by();
                 }
                 Err(error) if error.is_refusal() && !stood_by => {

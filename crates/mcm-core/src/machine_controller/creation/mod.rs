@@ -343,7 +343,7 @@ impl Creation {
             GuardDecision::AwaitingReads => {}
             GuardDecision::Refused(why) => {
                 ctx.plan.requeue_at(after(ctx.now, guard::RECHECK));
-                status::wait_for(ctx, &format!("a VM whose node name is taken cannot be deleted: {why}"));
+                status::wait_for(ctx, &format!("a VM whose node name is taken stays: {why}"));
             }
         }
     }
