@@ -9,7 +9,11 @@ use anyhow::{Context, Result};
 use syn::{Attribute, Item, ItemStruct, Meta};
 
 const PAGE: &str = "docs/reference/kubectl-json.md";
-const OUTPUT_FOLDERS: [&str; 2] = ["bins/kubectl-mcm/src", "crates/mcm-core/src/inspect"];
+const OUTPUT_SOURCES: [&str; 3] = [
+    "bins/kubectl-mcm/src",
+    "crates/mcm-core/src/inspect",
+    "crates/mcm-core/src/domain/history.rs",
+];
 
 /// The arguments of all attributes of that name, such as `skip` or `rename="then"`.
 fn arguments(attributes: &[Attribute], name: &str) -> Vec<String> {
@@ -41,8 +45,8 @@ fn field_names(item: &ItemStruct) -> BTreeSet<String> {
 #[test]
 fn the_page_on_json_has_exactly_the_fields_of_the_plugins_output() -> Result<()> {
     let mut types = BTreeMap::new();
-    for folder in OUTPUT_FOLDERS {
-        for item in crate::sources(folder)?.into_iter().flat_map(|(_, file)| file.items) {
+    for source in OUTPUT_SOURCES {
+        for item in crate::sources(source)?.into_iter().flat_map(|(_, file)| file.items) {
             if let Item::Struct(item) = item
                 && arguments(&item.attrs, "derive").iter().any(|it| it.ends_with("Serialize"))
             {

@@ -113,7 +113,7 @@ async fn a_suspected_outage_and_a_preserved_machine() -> Result<()> {
     assert_eq!(Vec::from_iter(timeouts), ["wait for the outage probe"]);
     assert!(!answer.to_string().contains("mcm replace"), "{answer:#}");
     let explanation = stdout_of(&world, "explain mcd/pool").await?;
-    assert_has(&explanation, &[&format!("{first}: An outage is suspected")]);
+    assert_has(&explanation, &[&format!("{}: An outage is suspected", names.join(", "))]);
 
     for name in &names {
         world.cloud().recover(name).await?;
