@@ -14,6 +14,37 @@ use super::helm::chart;
 /// The section that sets the variables of the others.
 const NAMES: &str = "Names";
 
+pub(super) fn docs() -> PathBuf {
+    chart().join("../../docs")
+}
+
+/// An `sh` block of a page.
+#[derive(Debug, PartialEq)]
+pub(super) struct CodeBlock {
+    pub(super) heading: String,
+    pub(super) commands: String,
+    /// The `text` block that follows it at once, which shows its output.
+    pub(super) sample: Option<String>,
+}
+
+pub(super) fn code_blocks(page: &str) -> Vec<CodeBlock> {
+    let (parts, mut blocks, mut heading) = (Vec::from_iter(page.split("```")), Vec::new(), "");
+    for (index, part) in parts.iter().enumerate() {
+        if index.is_multiple_of(2) {
+            let last = part.lines().rfind(|line| line.starts_with('#'));
+            heading = last.map_or(heading, |it| it.trim_start_matches(['#', ' ']));
+        } else if let Some(commands) = part.strip_prefix("sh\n") {
+            let sample = match parts[index + 1..] {
+                [gap, next, ..] if gap.trim().is_empty() => next.strip_prefix("text\n"),
+                _ => None,
+            };
+            let (heading, commands) = (heading.to_owned(), commands.to_owned());
+            blocks.push(CodeBlock { heading, commands, sample: sample.map(str::to_owned) });
+        }
+    }
+    blocks
+}
+
 /// A shell in a folder that is both the reader's home and the checkout.
 pub(super) struct PageReader {
     pub(super) home: PathBuf,
@@ -35,15 +66,9 @@ impl PageReader {
         symlink(chart().join(".."), home.join("deploy"))?;
         fs::write(home.join("kubeconfig"), kubeconfig(contexts)?.to_string())?;
 
-        let text = fs::read_to_string(chart().join("../../docs").join(page))?;
-        let (mut sections, mut heading) = (BTreeMap::<_, String>::new(), "");
-        for (index, part) in text.split("```").enumerate() {
-            if index.is_multiple_of(2) {
-                let last = part.lines().rfind(|line| line.starts_with('#'));
-                heading = last.map_or(heading, |it| it.trim_start_matches(['#', ' ']));
-            } else if let Some(commands) = part.strip_prefix("sh\n") {
-                sections.entry(heading.to_owned()).or_default().push_str(commands);
-            }
+        let mut sections = BTreeMap::<_, String>::new();
+        for block in code_blocks(&fs::read_to_string(docs().join(page))?) {
+            sections.entry(block.heading).or_default().push_str(&block.commands);
         }
         let names = sections.remove(NAMES).context("the page sets no names")?;
         let unread = sections.keys().cloned().collect();
