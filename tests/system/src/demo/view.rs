@@ -9,6 +9,9 @@ use mcm_sim::cloud::CloudClient;
 
 use super::cluster::NAMESPACE;
 
+/// The machine controller makes it, and it outlasts the pools.
+const HISTORY_SECRET: &str = "machine-history";
+
 #[derive(Default)]
 pub(super) struct ClusterView {
     pub(super) machines: BTreeMap<String, MachineView>,
@@ -55,6 +58,7 @@ impl ClusterView {
         let pods = list::<Pod>(&client).await?;
         let events = Api::<Event>::namespaced(client.clone(), NAMESPACE);
         let halts = events.list(&ListParams::default().fields("reason=RolloutHalted")).await?;
+        let secrets = list::<Secret>(&client).await?;
         let view = |it: &Machine| (it.name_any(), MachineView::new(it, &nodes, &pods));
         Ok(Self {
             machines: machines.iter().map(view).collect(),
@@ -64,7 +68,7 @@ impl ClusterView {
             sets_and_deployments: list::<MachineSet>(&client).await?.len()
                 + list::<MachineDeployment>(&client).await?.len(),
             classes_and_secrets: list::<MachineClass>(&client).await?.len()
-                + list::<Secret>(&client).await?.len(),
+                + secrets.iter().filter(|it| it.name_any() != HISTORY_SECRET).count(),
             halt: halts.into_iter().find_map(|it| it.message),
         })
     }
