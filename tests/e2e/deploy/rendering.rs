@@ -30,6 +30,21 @@ fn the_chart_passes_lint_and_has_the_version_of_the_programs() -> Result<()> {
 }
 
 #[test]
+fn the_historys_secret_is_made_where_the_machine_controller_writes_it() -> Result<()> {
+    for (values, want) in [
+        (json!({}), Some(NAMESPACE)),
+        (json!({"machines": {"namespace": "other"}}), Some("other")),
+        (json!({"layout": "targetCluster"}), None),
+        (json!({"dryRun": true}), None),
+    ] {
+        let objects = helm::render(&values)?;
+        let secret = objects.iter().find(|it| it["metadata"]["name"] == "machine-history");
+        assert_eq!(secret.and_then(|it| it["metadata"]["namespace"].as_str()), want, "{values}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_mistake_in_the_values_is_named() {
     let machines = |values: Value| json!({"machineController": values});
     let provider = |values: Value| machines(json!({"provider": values}));

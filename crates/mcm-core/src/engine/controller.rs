@@ -60,6 +60,11 @@ pub(crate) trait Controller: Any + Send {
     ) {
     }
 
+    /// A key for which the last reconcile waits, and that no change has enqueued.
+    fn take_woken(&mut self) -> Option<Key> {
+        None
+    }
+
     /// What changes and driver answers have left to report.
     fn take_notices(&mut self) -> Vec<Notice> {
         Vec::new()

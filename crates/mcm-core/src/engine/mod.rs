@@ -199,10 +199,12 @@ impl Engine {
         kinds.map(|kind| (*kind, self.store.objects(*kind).count())).collect()
     }
 
-    /// The keys whose turn for a driver call has come, or is about to. They should go first,
-    /// because they hold up the others meanwhile.
+    /// The keys whose turn for a driver call has come or is about to, and those for which another
+    /// key waits. They should go first, because they hold up the others meanwhile.
     pub fn take_woken(&mut self) -> Vec<Key> {
-        self.calls.take_woken()
+        let mut keys = self.calls.take_woken();
+        keys.extend(self.controller.take_woken());
+        keys
     }
 
     /// Whether the key has a short-lived watch open, as a drain does. Such keys go first, so that

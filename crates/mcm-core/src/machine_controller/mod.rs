@@ -121,6 +121,9 @@ impl MachineController {
         let state = Self::state_of(&mut self.machines, machine);
         _ = state.reconcile(&mut ctx, shared);
         state.logged.drop_repeats(&mut ctx);
+        if ctx.awaits_history {
+            self.history.machine_waits(machine, view.now);
+        }
         mark::withdraw([machine], Deleter::MachineController, &mut ctx.plan);
         if let Some(end) = ctx.suspension.and_then(Suspension::end) {
             ctx.plan.requeue_at(end);
@@ -361,6 +364,10 @@ impl Controller for MachineController {
         if let Some(inbox) = inbox {
             *inbox = Some(DriverAnswer { purpose: *purpose, call: call.clone(), result });
         }
+    }
+
+    fn take_woken(&mut self) -> Option<Key> {
+        self.history.take_woken()
     }
 
     fn take_notices(&mut self) -> Vec<Notice> {

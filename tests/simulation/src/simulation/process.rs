@@ -182,7 +182,8 @@ impl Simulation<'_> {
         if let Some(call) = plan.call {
             self.start_call(pid, key, call, decision);
         }
-        self.count_if(!woken.is_empty(), Feature::WaitedForTurn);
+        let has_turn = woken.iter().any(|key| key.queue != mcm_core::Queue::History);
+        self.count_if(has_turn, Feature::WaitedForTurn);
         self.enqueue(pid, woken);
     }
 

@@ -46,6 +46,8 @@ pub(crate) struct ReconcileContext<'a> {
     pub(super) node_contested_until: Option<Timestamp>,
     /// Until when the removal of the finalizer may wait for a write of the history.
     pub(super) history_deadline: Option<Timestamp>,
+    /// Whether this reconcile waits for that write.
+    pub(super) awaits_history: bool,
     pub(super) plan: Plan,
 }
 
@@ -69,6 +71,7 @@ impl<'a> ReconcileContext<'a> {
             watching_since: None,
             node_contested_until: None,
             history_deadline: None,
+            awaits_history: false,
             plan: Plan::default(),
         }
     }

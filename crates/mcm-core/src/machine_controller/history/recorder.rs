@@ -1,11 +1,11 @@
 //! Writes the history, in batches.
 //!
-//! A write is due once a machine that the history lacks has reached the deletion of its VM. It takes
-//! along all machines that are being deleted, and runs beside the driver's call. A Machine keeps its
-//! finalizer until it is recorded, so a kill loses nothing, unless the write is slow or fails. The
-//! entry then waits in memory.
+//! A write is due once a machine that the history lacks has reached the deletion of its VM, so that
+//! it runs beside the driver's call, and at the latest when only the finalizer is left. It takes
+//! along all machines that are being deleted. A Machine keeps its finalizer until it is recorded, so
+//! a kill loses nothing, unless the write is slow or fails. The entry then waits in memory.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
@@ -19,7 +19,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Completion, Event, Flow, Plan, Step, Verb, stop_if};
-use crate::store::{Change, Index, Store};
+use crate::store::{Change, Store};
 
 /// Writes come once in this time, after a burst of two.
 const BATCH_PERIOD: SignedDuration = seconds(1);
@@ -40,8 +40,10 @@ pub(crate) struct HistoryRecorder {
     is_refused: bool,
     /// The machines that have gone unrecorded.
     missed: StoredHistory,
-    /// The Machines to reconcile when the write has ended.
-    waiting: BTreeSet<String>,
+    /// Since when each Machine that has nothing left but its finalizer has waited for a write.
+    waiting: BTreeMap<String, Timestamp>,
+    /// One of them has asked for a write, and the queue has yet to hear of it.
+    is_woken: bool,
 }
 
 fn stored(store: &Store) -> Option<&Secret> {
@@ -53,30 +55,27 @@ fn unrecorded<'a>(machine: &'a Machine, store: &'a Store) -> Option<(&'a str, Hi
     entry.filter(|(pool, entry)| !StoredHistory::is_stored(stored(store), pool, entry))
 }
 
-/// Whether the deletion may end at any moment.
-fn is_nearly_gone(machine: &Machine, store: &Store) -> bool {
-    let step = DeletionStep::stored_in(&machine.status_or_empty().last_operation);
-    // A Machine that has no VM of its own skips all steps.
-    let has_own_vm = store.count(Kind::Machine, Index::ProviderId, &machine.spec.provider_id) == 1;
-    step >= Some(DeletionStep::DeleteVm) || !has_own_vm
+fn has_reached_its_vm(machine: &Machine) -> bool {
+    let operation = &machine.status_or_empty().last_operation;
+    machine.is_deleting() && DeletionStep::stored_in(operation) >= Some(DeletionStep::DeleteVm)
 }
 
-/// Stops the removal of the Machine's finalizer while a write that will record it is under way.
+/// Stops the removal of the Machine's finalizer until it is recorded, or its wait is over.
 pub(crate) fn await_record(ctx: &mut ReconcileContext<'_>) -> Flow {
     let deadline = ctx.history_deadline;
     let deadline = deadline.filter(|_| unrecorded(ctx.machine, ctx.view.store).is_some());
-    stop_if(deadline.is_some_and(|deadline| !ctx.is_due(deadline)))
+    ctx.awaits_history = deadline.is_some_and(|deadline| !ctx.is_due(deadline));
+    stop_if(ctx.awaits_history)
 }
 
 impl HistoryRecorder {
     pub(crate) fn machine_changed(&mut self, store: &Store, change: &Change, keys: &mut Vec<Key>) {
         let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
         let gone = old.filter(|old| new.is_none_or(|new| new.id() != old.id()));
+        gone.inspect(|machine| _ = self.waiting.remove(machine.name()));
         let missed = gone.and_then(|machine| unrecorded(machine, store));
         let is_due = missed.is_some()
-            || new.is_some_and(|it| {
-                it.is_deleting() && is_nearly_gone(it, store) && unrecorded(it, store).is_some()
-            });
+            || new.is_some_and(|it| has_reached_its_vm(it) && unrecorded(it, store).is_some());
         if let Some((pool, entry)) = missed {
             self.missed.add(pool, entry);
         }
@@ -97,13 +96,21 @@ impl HistoryRecorder {
     }
 
     /// Until when the Machine, if it is being deleted and unrecorded, has to wait for a write.
-    pub(crate) fn deadline_for(&mut self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
-        if !machine.is_deleting() || self.is_settled || self.is_refused {
-            return None;
-        }
-        let deadline = Some(after(self.due_since(now), MAX_WAIT)).filter(|it| now < *it)?;
-        self.waiting.insert(machine.name().to_owned());
-        Some(deadline)
+    pub(crate) fn deadline_for(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
+        let starts = [self.waiting.get(machine.name()).copied(), self.due_since];
+        let start = starts.into_iter().flatten().fold(now, Timestamp::min);
+        (!self.is_refused).then(|| after(start, MAX_WAIT))
+    }
+
+    pub(crate) fn machine_waits(&mut self, machine: &Machine, now: Timestamp) {
+        let since = self.waiting.entry(machine.name().to_owned()).or_insert(now);
+        // The clock may have stepped back.
+        *since = now.min(*since);
+        self.is_woken |= std::mem::take(&mut self.is_settled);
+    }
+
+    pub(crate) fn take_woken(&mut self) -> Option<Key> {
+        std::mem::take(&mut self.is_woken).then(|| Queue::History.key(""))
     }
 
     fn due_since(&mut self, now: Timestamp) -> Timestamp {
@@ -116,8 +123,9 @@ impl HistoryRecorder {
             return;
         }
         let Some(write) = self.next_write(view.store) else {
-            return *self =
-                Self { paused_until: self.paused_until, is_settled: true, ..Self::default() };
+            (self.is_settled, self.is_refused, self.due_since) = (true, false, None);
+            self.missed = StoredHistory::default();
+            return;
         };
         let failure = [Verb::Create, Verb::Patch].map(|verb| view.failure(verb, Kind::Secret));
         let has_lasted = view.now >= after(self.due_since(view.now), RETRY_PERIOD);
@@ -178,8 +186,8 @@ impl HistoryRecorder {
         self.wake_machines(keys);
     }
 
-    fn wake_machines(&mut self, keys: &mut Vec<Key>) {
-        keys.extend(std::mem::take(&mut self.waiting).iter().map(|it| Queue::Machine.key(it)));
+    fn wake_machines(&self, keys: &mut Vec<Key>) {
+        keys.extend(self.waiting.keys().map(|name| Queue::Machine.key(name)));
     }
 
     /// A restore of etcd may have brought back a Machine, or taken back its entry.

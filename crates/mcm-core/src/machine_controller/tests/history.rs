@@ -130,6 +130,29 @@ fn a_failure_keeps_its_reason_and_its_entry_through_a_kill_at_any_point() {
 }
 
 #[test]
+fn a_machine_is_recorded_before_it_goes_even_if_it_has_no_vm_to_delete() {
+    let cases: [(&str, WorldEdit); 3] = [
+        ("a VM", |w| w.add_running("m", json!({}))),
+        ("a VM that has vanished", |w| {
+            w.add_running("m", json!({}));
+            w.cloud().vms.clear();
+            w.set_ready("m", "Unknown");
+            w.advance(minutes(5));
+        }),
+        ("no class", |w| w.add("m", json!({"spec": {"class": {"name": "none"}}}))),
+    ];
+    for (case, prepare) in cases {
+        let mut world = world();
+        prepare(&mut world);
+        world.delete(Kind::Machine, "m");
+        while !world.is_gone("m") {
+            assert!(!world.run(1), "{case}");
+        }
+        assert_eq!(entries(&world), ["/m Deleted"], "{case}");
+    }
+}
+
+#[test]
 fn machines_that_go_together_share_one_write_and_then_nothing_is_written() {
     let names = Vec::from_iter((0..60).map(|number| format!("m{number}")));
     let mut world = pool_of(&Vec::from_iter(names.iter().map(String::as_str)));
