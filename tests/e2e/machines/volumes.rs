@@ -14,6 +14,8 @@ async fn a_pod_with_a_volume_moves_only_after_its_predecessor_s_volume_has() -> 
     }
     let mut urgent = World::using_volumes(&["ledger"]);
     urgent["spec"]["priorityClassName"] = json!("system-cluster-critical");
+    // Without a number, a critical pod would be in the last wave.
+    urgent["metadata"] = json!({"annotations": {keys::annotation::DRAIN_ORDER: "0"}});
     world.run_pod("urgent", "old", urgent).await?;
     world.run_pod("patient", "old", World::using_volumes(&["archive"])).await?;
     world.run_pod("stateless", "old", json!({})).await?;

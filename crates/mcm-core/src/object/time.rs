@@ -23,6 +23,11 @@ pub(crate) fn stamp(instant: Timestamp) -> Time {
     Time(Timestamp::from_second(instant.as_second()).unwrap_or(instant))
 }
 
+/// Rounds up to a whole second, for a stored start from which a wait must not end early.
+pub(crate) fn whole_second_from(instant: Timestamp) -> Timestamp {
+    stamp(after(instant, seconds(1) - SignedDuration::from_nanos(1))).0
+}
+
 /// A wait that doubles with each failure.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {

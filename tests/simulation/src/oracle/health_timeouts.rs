@@ -4,7 +4,7 @@ use mcm_api::keys::annotation::HEALTH_TIMEOUTS;
 use mcm_core::Kind;
 
 use super::OracleContext;
-use crate::clock::{Millis, SECOND};
+use crate::clock::Millis;
 use crate::store::Moment;
 use crate::stored::{DerivedFacts, Stored};
 
@@ -51,6 +51,5 @@ fn has_lasted(
     let Some(node) = nodes.find(|node| since(&node.past).is_some()) else { return false };
     let mut starts =
         ctx.store.versions(Kind::Node, node.name()).filter_map(|(_, it)| since(&it.past));
-    // A stored time is cut to seconds.
-    starts.any(|start| ctx.clock.apparent() + SECOND >= start + timeout)
+    starts.any(|start| ctx.clock.apparent() >= start + timeout)
 }

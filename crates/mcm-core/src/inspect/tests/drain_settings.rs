@@ -3,6 +3,7 @@
 use mcm_api::keys::annotation::{EXCLUDED_SINCE, HEALTH_TIMEOUTS, LOAD_BALANCER_DRAIN};
 
 use super::*;
+use crate::object::time::whole_second_from;
 
 #[test]
 fn the_settings_have_their_source_and_their_warnings() {
@@ -32,7 +33,7 @@ fn an_unhealthy_machine_has_the_deadline_of_its_condition_or_says_why_not() {
         set_phase(&mut harness, &name, "Unknown");
         let explanation = explain(&harness, &name);
         assert_mentions(&explanation.next, words);
-        let want = ends.map(|it| stamp(harness.now + seconds(it)).0);
+        let want = ends.map(|it| whole_second_from(harness.now) + seconds(it));
         assert_eq!(explanation.timeouts.first().map(|it| it.ends), want);
     }
 }

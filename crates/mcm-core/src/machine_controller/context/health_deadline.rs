@@ -14,7 +14,7 @@ use crate::domain::conditions::{self, READY};
 use crate::machine_controller::drain_times::condition_at;
 use crate::machine_controller::watch_gaps;
 use crate::object::Meta;
-use crate::object::time::after;
+use crate::object::time::{after, whole_second_from};
 
 #[derive(Clone, Copy)]
 pub(crate) struct HealthDeadline<'a> {
@@ -77,6 +77,7 @@ impl<'a> ReconcileContext<'a> {
     fn seen_since(&self, kind: &str) -> Timestamp {
         let mut stored = self.status.conditions.iter();
         let start = stored.find(|it| it.type_.strip_prefix(HEALTH_TIMEOUT_PREFIX) == Some(kind));
-        start.and_then(|it| it.last_transition_time.as_ref()).map_or(self.now, |time| time.0)
+        let since = start.and_then(|it| it.last_transition_time.as_ref());
+        since.map_or(whole_second_from(self.now), |time| time.0)
     }
 }

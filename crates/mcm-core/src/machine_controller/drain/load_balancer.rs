@@ -1,7 +1,7 @@
 //! `load-balancer-drain`: takes the Node of a deleted machine out of the load balancers, and keeps its
 //! VM until their connections have ended. The pods are evicted meanwhile.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::EXCLUDED_SINCE;
@@ -11,7 +11,7 @@ use super::force::dead_from;
 use crate::domain::planned_request::is_false;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::Meta;
-use crate::object::time::{after, stamp};
+use crate::object::time::{after, whole_second_from};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LoadBalancerWait {
@@ -44,13 +44,13 @@ pub(super) fn exclusion<'a>(
 ) -> Option<impl FnOnce(&mut Node) + use<'a>> {
     ctx.limits.load_balancer?;
     let needs_time = LoadBalancerWait::of(ctx) == LoadBalancerWait::NotBegun;
-    let (machine, next_second) = (ctx.machine, after(ctx.now, SignedDuration::from_millis(999)));
+    let (machine, since) = (ctx.machine, whole_second_from(ctx.now));
     Some(move |node: &mut Node| {
         if !is_excluded(node) {
             node.set_label(EXCLUDE_FROM_LOAD_BALANCERS, "true");
             node.remove_annotation(EXCLUDED_SINCE);
         } else if needs_time {
-            let record = format!("{}{}", stamp(next_second).0, deletion_id(machine));
+            let record = format!("{since}{}", deletion_id(machine));
             node.set_annotation(EXCLUDED_SINCE, record);
         }
     })

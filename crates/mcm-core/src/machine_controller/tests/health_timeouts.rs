@@ -83,6 +83,14 @@ fn a_deadline_outlasts_a_restart_and_an_overdue_machine_is_watched_first() {
 }
 
 #[test]
+fn a_stored_time_in_whole_seconds_does_not_shorten_a_timeout() {
+    let mut world = pool("KernelDeadlock=5s", &["m"]);
+    world.advance(SignedDuration::from_millis(900));
+    report(&mut world, "m", "KernelDeadlock=True");
+    assert_eq!(failed_after(&mut world), Some(6));
+}
+
+#[test]
 fn a_new_setting_takes_effect_at_once_and_counts_from_then() {
     let mut world = pool("none", &["m"]);
     report(&mut world, "m", "KernelDeadlock=True");
