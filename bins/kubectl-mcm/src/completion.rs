@@ -118,7 +118,7 @@ mod tests {
             (
                 "",
                 listed(
-                    "status explain preserve release replace retry suspend unsuspend rollout help",
+                    "status explain history preserve release replace retry suspend unsuspend rollout help",
                 ),
             ),
             ("-n status rollout", listed("status history restart pause resume undo help")),

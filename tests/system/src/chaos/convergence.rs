@@ -42,7 +42,9 @@ pub(super) async fn ensure_nothing_is_left(world: &World, ledger: &mut Ledger) -
         ensure_none::<MachineSet>(world).await?;
         ensure_none::<Machine>(world).await?;
         ensure_none::<MachineClass>(world).await?;
-        ensure_none::<Secret>(world).await?;
+        let mut secrets = names_of(&world.list::<Secret>().await?);
+        secrets.retain(|name| name != "machine-history");
+        ensure!(secrets.is_empty(), "the secrets {secrets:?} are left");
         ensure_spec(world).await
     };
     wait(world, ledger, is_empty).await.context("the teardown does not finish")?;

@@ -57,11 +57,14 @@ pub(super) fn fail_when_due(
     Some(SlotHeld)
 }
 
-/// What is wrong with the machine, beginning with the condition whose timeout has passed.
+/// What is wrong with the machine, beginning with the condition whose timeout has passed. `Ready`
+/// comes next, since all conditions of a silent Node are `Unknown`.
 fn problems(ctx: &ReconcileContext<'_>, deadline: HealthDeadline<'_>) -> String {
     let Some(node) = ctx.node else { return ctx.health_problems() };
     let mut all = conditions::of(node).to_vec();
-    all.sort_by_key(|it| Some(it.type_.as_str()) != deadline.condition);
+    all.sort_by_key(|it| {
+        (Some(it.type_.as_str()) != deadline.condition, it.type_ != conditions::READY)
+    });
     conditions::complaints(&all, ctx.limits.bad_conditions)
 }
 
