@@ -102,6 +102,13 @@ async fn every_command_of_the_guide_does_what_its_page_says() -> Result<()> {
     let shell = ReaderShell::new()?;
     let mut playground = shell.start(&start, "playground.log")?;
     let log = playground.log_path().to_owned();
+    let env_file = shell.home().join("target/playground.env");
+    playground
+        .wait_until_ready(|| async { fs::read(&env_file).is_ok_and(|it| !it.is_empty()) })
+        .await?;
+    let early = shell.run("(source target/playground.env; kubectl config current-context)");
+    let early = early.unwrap_or_else(|error| error.to_string());
+    assert!(early.contains("not ready yet") || early == "local\n", "{early}");
     let is_ready = || async { fs::read_to_string(&log).is_ok_and(|it| it.contains("Ctrl-C")) };
     playground.wait_until_ready(is_ready).await?;
     let mut second = shell.start(&start, "second.log")?;
@@ -123,13 +130,13 @@ async fn every_command_of_the_guide_does_what_its_page_says() -> Result<()> {
     let folder = shell.variable("PLAYGROUND")?;
     playground.signal(Signal::INT)?;
     assert!(playground.wait().await?.success(), "{}", playground.log_tail());
-    assert!(!fs::exists(folder)? && !fs::exists(shell.home().join("target/playground.env"))?);
+    assert!(!fs::exists(folder)? && !fs::exists(env_file)?);
     Ok(())
 }
 
 async fn follow(shell: &ReaderShell, blocks: &[CodeBlock], promise: &SectionPromise) -> Result<()> {
     // The first section is the one that tells the shell where the cloud is.
-    let before = if shell.is_new() { 0 } else { count_vms(shell).await?.0 };
+    let before = if cloud(shell).is_ok() { count_vms(shell).await?.0 } else { 0 };
     for block in blocks {
         let output = shell.run(&block.commands)?;
         let Some(sample) = &block.sample else { continue };

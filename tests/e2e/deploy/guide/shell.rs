@@ -38,10 +38,6 @@ impl ReaderShell {
         ChildProcess::spawn(bash.arg(own_program("mcm-system-tests")?), self.home().join(log))
     }
 
-    pub(super) fn is_new(&self) -> bool {
-        !self.home().join(VARIABLES).exists()
-    }
-
     /// What the commands print on both streams. The first that fails ends them.
     pub(super) fn run(&self, commands: &str) -> Result<String> {
         let script = format!(

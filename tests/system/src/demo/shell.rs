@@ -17,6 +17,8 @@ pub(super) struct EnvFile {
 }
 
 const FIRST_LINE: &str = "# Points this shell at a local cluster with a simulated cloud.\n";
+/// Sourcing too early must fail, or the next command would reach the person's own cluster.
+const NOT_READY: &str = "echo 'The cluster is not ready yet.' >&2; return 1\n";
 
 impl EnvFile {
     /// Takes the file before the cluster is started, so that a second cluster is refused at once.
@@ -24,7 +26,7 @@ impl EnvFile {
         let path = std::path::absolute(path)?;
         let unwritable = || format!("cannot write {}", path.display());
         fs::create_dir_all(path.parent().with_context(unwritable)?).with_context(unwritable)?;
-        let mut file =
+        let file =
             File::options().create(true).append(true).open(&path).with_context(unwritable)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!(
@@ -39,9 +41,14 @@ impl EnvFile {
             "{} has other content; choose another --env-file",
             path.display()
         );
-        file.set_len(0).with_context(unwritable)?;
-        file.write_all(FIRST_LINE.as_bytes()).with_context(unwritable)?;
-        Ok(Self { path, file })
+        let mut this = Self { path, file };
+        this.rewrite(NOT_READY)?;
+        Ok(this)
+    }
+
+    fn rewrite(&mut self, lines: &str) -> Result<()> {
+        let written = self.file.set_len(0).and_then(|()| write!(self.file, "{FIRST_LINE}{lines}"));
+        written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     pub(super) fn point_at(&mut self, cluster: &DemoCluster) -> Result<()> {
@@ -61,8 +68,7 @@ impl EnvFile {
             quote(cluster.kubeconfig().display()),
             quote(cluster.cloud.endpoint()),
         );
-        let written = self.file.write_all(lines.as_bytes());
-        written.with_context(|| format!("cannot write {}", self.path.display()))
+        self.rewrite(&lines)
     }
 
     pub(super) fn source_command(&self) -> String {
