@@ -203,6 +203,11 @@ impl Stored {
         text(&self.condition("Ready")["status"])
     }
 
+    /// When a Machine says that its Node's condition was first seen.
+    pub(crate) fn seen_since(&self, type_: &str) -> Option<Millis> {
+        time(&self.condition(&format!("HealthTimeout.{type_}"))["lastTransitionTime"])
+    }
+
     pub(crate) fn is_deadlocked(&self) -> bool {
         self.condition(DEADLOCK)["status"] == "True"
     }

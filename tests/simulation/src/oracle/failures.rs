@@ -11,7 +11,7 @@ use super::{
 use crate::clock::{MINUTE, Millis, SECOND};
 use crate::coverage::Feature;
 use crate::store::Moment;
-use crate::stored::Stored;
+use crate::stored::{DEADLOCK, Stored};
 
 impl Oracle {
     pub(super) fn judge_failure(&mut self, ctx: &OracleContext<'_>, machine: &Stored) -> Judgement {
@@ -73,11 +73,17 @@ impl Oracle {
         let seems_gone = ctx.cloud.not_found.contains(machine.name())
             && vm.is_none_or(|vm| !vm.exists || (vm.was_invisible && !braked));
         let passed = health_timeouts::passed(ctx, machine);
+        let start = |condition: Option<&str>| {
+            machine.phase_since().max(condition.and_then(|it| machine.seen_since(it)))
+        };
         if seems_gone {
             Ok(Some(Feature::MissingVm))
         } else if passed.is_empty() {
             broken(Invariant::Failing, "its health timeout has not passed")
-        } else if !passed.iter().any(|(timeout, _)| has_watched(machine.phase_since(), *timeout)) {
+        } else if !passed
+            .iter()
+            .any(|(timeout, condition)| has_watched(start(*condition), *timeout))
+        {
             broken(Invariant::Failing, "the controller has only just begun to watch")
         } else if braked {
             broken(Invariant::OutageBrake, "most of its neighbours are unreachable too")
@@ -87,7 +93,7 @@ impl Oracle {
             broken(Invariant::ReplacementLimit, "its group is replacing all that it may")
         } else {
             self.failed_by_timeout.insert(machine.name().to_owned(), ctx.store.revision);
-            let is_deadlock = passed.iter().all(|(_, is_deadlock)| *is_deadlock);
+            let is_deadlock = passed.iter().all(|(_, condition)| *condition == Some(DEADLOCK));
             let reason = self.judge_silence(ctx, machine)?;
             Ok(if is_deadlock { Some(Feature::DeadlockTimeout) } else { reason })
         }

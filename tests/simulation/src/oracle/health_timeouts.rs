@@ -6,17 +6,20 @@ use mcm_core::Kind;
 use super::OracleContext;
 use crate::clock::Millis;
 use crate::store::Moment;
-use crate::stored::{DerivedFacts, Stored};
+use crate::stored::{DEADLOCK, DerivedFacts, Stored};
 
-/// The timeouts that may fail an unhealthy machine now, each with whether it is that of a deadlock.
-pub(super) fn passed(ctx: &OracleContext<'_>, machine: &Stored) -> Vec<(Millis, bool)> {
+/// The timeouts that may fail an unhealthy machine now, each with its condition, if it has one.
+pub(super) fn passed(
+    ctx: &OracleContext<'_>,
+    machine: &Stored,
+) -> Vec<(Millis, Option<&'static str>)> {
     let (ready, general) = (ctx.setup.health_timeout, ctx.setup.general_health_timeout());
     let is_named = |moment| ctx.has_setting(machine, moment, HEALTH_TIMEOUTS);
     let named = ctx.setup.timeouts.health.filter(|_| ctx.watched().any(is_named));
     let is_update = machine.phase() == "InPlaceUpdateFailed";
     let mut timeouts = Vec::new();
     if named.is_none() || is_update || !ctx.watched().all(is_named) {
-        timeouts.push((general, false));
+        timeouts.push((general, None));
     }
     if let Some(named) = named.filter(|_| !is_update) {
         let is_missing = |moment: Moment<'_>| moment.node_of(machine).is_none();
@@ -24,10 +27,10 @@ pub(super) fn passed(ctx: &OracleContext<'_>, machine: &Stored) -> Vec<(Millis, 
             || ctx.confirmable().any(is_missing)
             || has_lasted(ctx, machine, ready, |past| past.not_ready_since)
         {
-            timeouts.push((ready, false));
+            timeouts.push((ready, Some("Ready")));
         }
         if has_lasted(ctx, machine, named.deadlock, |past| past.deadlocked_since) {
-            timeouts.push((named.deadlock, true));
+            timeouts.push((named.deadlock, Some(DEADLOCK)));
         }
     }
     timeouts.retain(|(timeout, _)| *timeout > 0 && ctx.has_passed(machine.phase_since(), *timeout));
