@@ -246,7 +246,7 @@ impl Engine {
         let requests = self.request_states.entry(key.clone()).or_default();
         let changes = outcome::apply(&mut self.store, requests, &step, outcome, now);
         if step.prepares.is_some() {
-            requests.preparation_ended(step.request());
+            requests.preparation_ended(&step);
         }
         enqueue.extend(self.freshness.completed(&self.store, &step, outcome, now));
         self.controller.completed(key, step.request(), outcome, now, &mut enqueue);

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::throttle::ReconcileThrottle;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
-use crate::plan::{ApiError, Cause, Event, Notice, Plan, Request, Step, Verb};
+use crate::plan::{ApiError, Cause, DisruptionReason, Event, Notice, Plan, Request, Step, Verb};
 
 /// Live reads are discarded if the next reconcile comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);
@@ -28,6 +28,9 @@ pub(crate) struct RequestState {
     pub(super) watches: BTreeSet<Scope>,
     pub(super) throttle: ReconcileThrottle,
     failures: BTreeMap<RetryKey, RequestFailure>,
+    /// The objects whose preparation has been written or given up, and for which reason. This
+    /// outlasts the live reads, which a slow preparation lets expire.
+    prepared: BTreeMap<ObjectRef, Option<DisruptionReason>>,
     reported: BTreeMap<Event, Timestamp>,
     round: u64,
 }
@@ -36,8 +39,9 @@ pub(crate) struct RequestState {
 pub(super) struct LiveReads {
     pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
     pub(super) lists: BTreeMap<Scope, Vec<Object>>,
-    /// The objects whose preparation has been written or given up since these reads.
-    prepared: BTreeSet<ObjectRef>,
+    /// The last plan only prepared what these reads have confirmed. The reads age meanwhile, and
+    /// last for no second such plan.
+    are_carried_over: bool,
     since: Option<Timestamp>,
     pub(super) oldest: Option<Timestamp>,
 }
@@ -109,8 +113,9 @@ impl RequestState {
     pub(super) fn hold_back(&mut self, plan: &mut Plan, now: Timestamp) {
         let mut taken = BTreeSet::new();
         for mut step in std::mem::take(&mut plan.steps) {
+            let prepared = step.request().object().and_then(|it| self.prepared.get(it));
             let is_ready = self.retry_at(step.request(), now).is_none()
-                && step.request().object().is_some_and(|it| !self.reads.prepared.contains(it));
+                && prepared != Some(&step.disruption());
             if let Some(mut preparation) = step.preparation.take().filter(|_| is_ready) {
                 preparation.prepares = Some(Box::new(step));
                 step = *preparation;
@@ -125,15 +130,29 @@ impl RequestState {
                 None => {}
             }
         }
-        let precedes_decision = |step: &Step| step.request().is_read() || step.prepares.is_some();
-        if plan.discards_live_reads || !plan.steps.iter().any(precedes_decision) {
-            self.forget_reads();
-        }
+        self.age_reads(plan);
         plan.notices.retain(|notice| match notice {
             Notice::Event(event) if self.reported.contains_key(event) => false,
             Notice::Event(event) => self.reported.insert(event.clone(), now).is_none(),
             Notice::Sample(_) | Notice::Lifecycle(_) => true,
         });
+    }
+
+    /// Live reads serve the first plan that reads nothing more. If that one only prepares its
+    /// deletions, they serve the next one too.
+    fn age_reads(&mut self, plan: &Plan) {
+        let any = |test: fn(&Step) -> bool| plan.steps.iter().any(test);
+        let is_reading = any(|step| step.request().is_read());
+        let only_prepares =
+            any(|step| step.prepares.is_some()) && !any(|step| step.disruption().is_some());
+        let carries_over = !is_reading && only_prepares && !self.reads.are_carried_over;
+        self.reads.are_carried_over = carries_over;
+        if !is_reading {
+            self.prepared.clear();
+        }
+        if plan.discards_live_reads || !(is_reading || carries_over) {
+            self.forget_reads();
+        }
     }
 
     /// When the request's back-off ends, unless it has.
@@ -145,10 +164,12 @@ impl RequestState {
 
     /// Lets the next plan send the prepared step, if the preparation has succeeded or keeps
     /// failing. Otherwise the decision begins anew, with its live reads.
-    pub(super) fn preparation_ended(&mut self, request: &Request) {
+    pub(super) fn preparation_ended(&mut self, step: &Step) {
+        let request = step.request();
         let failure = self.failures.get(&RetryKey::of(request));
         if failure.is_none_or(|it| it.count >= PREPARATION_TRIES && it.error.is_some()) {
-            self.reads.prepared.extend(request.object().cloned());
+            let reason = step.intended().disruption();
+            self.prepared.extend(request.object().map(|object| (object.clone(), reason)));
         } else {
             self.forget_reads();
         }
@@ -161,7 +182,9 @@ impl RequestState {
         if self.failures.get(&attempt).is_some_and(|failure| failure.round < self.round) {
             self.failures.remove(&attempt);
         }
-        self.reads.since = Some(now);
+        if !self.reads.are_carried_over {
+            self.reads.since = Some(now);
+        }
         if request.is_read() {
             self.reads.oldest.get_or_insert(now);
         }

@@ -45,6 +45,8 @@ pub(crate) struct Harness {
     pub(crate) detail: Option<crate::Detail>,
     /// The next request whose text starts like this takes effect, and its reply is lost.
     pub(crate) lose_reply: Option<String>,
+    /// Requests whose text starts like this take this long.
+    pub(crate) slow: Option<(String, SignedDuration)>,
     /// Watches list this in place of what is stored, as an API server with a stale cache does.
     pub(crate) listed_from: Option<FakeCluster>,
     pub(crate) cloud: DriverStub,
@@ -73,6 +75,7 @@ impl Harness {
             refused: Vec::new(),
             detail: None,
             lose_reply: None,
+            slow: None,
             listed_from: None,
             cloud: Box::new(|call| panic!("unexpected {call}")),
             engine: make_engine(),
@@ -294,6 +297,9 @@ impl Harness {
     pub(crate) fn serve(&mut self, request: &Request) -> Result<Reply, ApiError> {
         let text = request.to_string();
         self.requests.push(request.clone());
+        if let Some((_, time)) = self.slow.as_ref().filter(|(start, _)| text.starts_with(start)) {
+            self.now += *time;
+        }
         let outcome = match self.refused.iter().find(|(start, _)| text.starts_with(start)) {
             Some((_, cause @ Cause::TooManyRequests)) if text.starts_with("evict") => {
                 Err(ApiError::new(*cause, "it would violate the pod's disruption budget")

@@ -20,8 +20,10 @@ const SETTLING: Millis = 10 * SECOND;
 /// What excuses a missing reason or entry, and the entries that are still owed.
 #[derive(Default)]
 pub(crate) struct RecordKeeping {
-    /// By Machine.
+    /// By Machine, since its last mark was written. Marks share their back-off with these.
     failed_patches: BTreeMap<String, u32>,
+    /// The Machines whose last mark was refused or lost, as the third such patch at least.
+    unmarkable: BTreeSet<String>,
     /// The last write of the history has failed.
     is_failing: bool,
     /// Until when a Machine may go before its entry is stored.
@@ -45,8 +47,19 @@ impl RecordKeeping {
 
     pub(crate) fn request_ended(&mut self, request: &Request, error: Option<&ApiError>) {
         let Some(object) = request.object().filter(|_| !request.is_read()) else { return };
-        if object.kind == Kind::Machine && error.is_some() {
-            *self.failed_patches.entry(object.name.clone()).or_default() += 1;
+        if object.kind == Kind::Machine && matches!(request, Request::Patch { status: false, .. }) {
+            let failures = self.failed_patches.entry(object.name.clone()).or_default();
+            match error {
+                Some(_) => *failures += 1,
+                None if is_mark(request) => *failures = 0,
+                None => {}
+            }
+            let is_given_up = *failures >= 3 && error.is_some_and(|it| it.cause != Cause::Conflict);
+            match (is_mark(request), is_given_up) {
+                (true, true) => _ = self.unmarkable.insert(object.name.clone()),
+                (true, false) => _ = self.unmarkable.remove(&object.name),
+                (false, _) => {}
+            }
         } else if object.kind == Kind::Secret && object.name == HISTORY_SECRET {
             self.is_failing = error.is_some();
             if error.is_some_and(|it| it.cause == Cause::Rejected) {
@@ -150,7 +163,7 @@ impl Oracle {
         program: ProgramId,
         machine: &Stored,
     ) -> Result<(), Violation> {
-        if self.records.failed_patches.get(machine.name()).is_some_and(|count| *count >= 3) {
+        if self.records.unmarkable.contains(machine.name()) {
             return Ok(());
         }
         let mark =

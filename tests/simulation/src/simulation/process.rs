@@ -46,6 +46,8 @@ struct Worker {
     timer: Option<TaskId>,
     /// The revision at which an unbroken run of plans with live reads began.
     reading_since: Option<u64>,
+    /// The last plan read nothing, and wrote the marks for deletions that are yet to come.
+    has_only_marked: bool,
 }
 
 impl ProcessSlot {
@@ -147,10 +149,13 @@ impl Simulation<'_> {
 
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
         let reads = plan.steps.iter().any(|step| step.request().is_read());
-        // A deletion rests on the same reads as the mark that comes between them.
-        let marks = plan.steps.iter().any(|step| reasons::is_mark(step.request()));
-        worker.reading_since =
-            if reads { Some(confirmable) } else { worker.reading_since.filter(|_| marks) };
+        // One plan of marks may come between the reads and the deletions that rest on them.
+        worker.has_only_marked = !reads
+            && !worker.has_only_marked
+            && plan.steps.iter().any(|step| reasons::is_mark(step.request()))
+            && plan.steps.iter().all(|step| step.disruption().is_none());
+        let carried = worker.reading_since.filter(|_| worker.has_only_marked);
+        worker.reading_since = if reads { Some(confirmable) } else { carried };
         let delivered = running.watches.values().filter_map(WatchStream::behind_at);
         let watched = delivered.fold(confirmable, u64::min);
         let decision = Decision {

@@ -120,3 +120,36 @@ fn a_mark_that_cannot_be_written_delays_a_deletion_by_less_than_a_second() {
     assert_eq!(marks_written(&harness), [Unhealthy; 3]);
     assert_eq!(harness.disruptions, [Unhealthy]);
 }
+
+#[test]
+fn a_slow_mark_is_followed_by_new_live_reads_and_the_deletion() {
+    for (is_refused, marks) in [(false, 1), (true, 3)] {
+        let mut harness = running_set(1);
+        harness.slow = Some(("patch Machine ".to_owned(), seconds(60)));
+        if is_refused {
+            harness.refuse("patch Machine ");
+        }
+        harness.change_set(json!({"replicas": 0}));
+        harness.advance(seconds(600));
+        assert_eq!(marks_written(&harness), vec![ScaleDown; marks]);
+        assert_eq!(harness.disruptions, [ScaleDown]);
+        let last = |start: &str| {
+            harness.requests.iter().rposition(|it| it.to_string().starts_with(start)).unwrap()
+        };
+        assert!(last("patch Machine ") < last("list Machine"), "refused: {is_refused}");
+    }
+}
+
+#[test]
+fn each_batch_of_deletions_has_its_own_live_reads_when_the_marks_fall_out_of_step() {
+    let mut harness = running_set(350);
+    harness.requests.clear();
+    harness.lose_reply = Some("patch Machine ".to_owned());
+    harness.change_set(json!({"replicas": 0}));
+    harness.converge();
+    assert_eq!(harness.disruptions.len(), 350);
+    let texts = Vec::from_iter(harness.requests.iter().map(ToString::to_string));
+    let deletions = |run: &[String]| run.iter().filter(|it| it.starts_with("delete ")).count();
+    let most = texts.split(|it| it.starts_with("list Machine")).map(deletions).max();
+    assert!(most <= Some(100), "{most:?} deletions rest on one list");
+}
