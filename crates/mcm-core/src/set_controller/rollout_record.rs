@@ -16,8 +16,12 @@ use crate::plan::Step;
 pub(crate) struct RolloutRecord {
     /// The gate has let the rollout through, so it has its group's turn.
     pub(crate) begun: bool,
-    /// The template has passed its soak. A rollback to it needs no canary.
+    /// The template has passed its soak, or needs none.
     pub(crate) soaked: bool,
+    /// The rollout leads back to a proven template that still has running machines, so it needs no
+    /// soak.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) returning: bool,
     /// The rollout is complete, or another template has superseded it.
     pub(crate) ended: bool,
     /// How many machines have failed or turned unhealthy since the start, or the last resume.
@@ -46,8 +50,9 @@ impl RolloutRecord {
     }
 
     /// The record of a rollout to a set that has these machines already.
-    pub(super) fn starting(soaked: bool, machines: &[&Machine]) -> Self {
-        Self { failures: 0, ..Self { soaked, ..Self::default() }.counting(machines, |_| true) }
+    pub(super) fn starting(returning: bool, machines: &[&Machine]) -> Self {
+        let record = Self { soaked: returning, returning, ..Self::default() };
+        Self { failures: 0, ..record.counting(machines, |_| true) }
     }
 
     /// Counts each machine that has been unhealthy once, and forgets those that no longer exist.

@@ -196,7 +196,8 @@ pub(super) fn judge_end(
     }
 }
 
-/// A rollout begins in its window and its turn, and soaks only if its canaries have truly run.
+/// A rollout begins in its window and its turn, and soaks only if its canaries have truly run. It
+/// starts without a soak only if its set still has a running machine.
 pub(super) fn judge_record(
     ctx: &OracleContext<'_>,
     old: Option<&Stored>,
@@ -211,6 +212,13 @@ pub(super) fn judge_record(
         } else if is_out_of_turn(ctx, set) {
             return broken("began in another deployment's turn");
         }
+    }
+    let starts_as_soaked =
+        before["ended"] != false && after["ended"] == false && after["soaked"] == true;
+    let still_runs = |at: Moment<'_>| at.children(Kind::Machine, set).any(|it| it.is_running());
+    if starts_as_soaked && settings_of(ctx, set).canary.is_some() && !ctx.watched().any(still_runs)
+    {
+        return broken("skipped its canary, though none of its machines runs");
     }
     let has_soaked =
         before["soaked"] == false && after["soaked"] == true && after["ended"] == false;

@@ -188,12 +188,21 @@ fn present_record(
     let machines = &Vec::from_iter(machines.copied());
     let exists = |name: &str| tree.store.get::<Machine>(name).is_some();
     let stored = new.and_then(|new| RolloutRecord::on(new.set));
+    // A template that worked once may not work today: its image or its credentials may be gone.
+    let still_runs = new.is_some_and(|new| new.kept.iter().any(|it| is_available(it)));
     match stored {
         Some(record) if tree.limits.replicas == 0 => Some(RolloutRecord::ended(record.soaked)),
-        Some(record) if !record.ended => Some(record.counting(machines, exists)),
+        Some(record) if !record.ended => {
+            let mut record = record.counting(machines, exists);
+            // The proof may be lost while the way back waits at the gate.
+            if record.returning && !record.begun && !still_runs && settings.canary.is_some() {
+                (record.returning, record.soaked) = (false, false);
+            }
+            Some(record)
+        }
         _ if tree.limits.replicas > 0 && tree.old_sets().any(|old| old.counts.size > 0) => {
-            let soaked = stored.map_or_else(|| is_rollback(tree), |record| record.soaked);
-            Some(RolloutRecord::starting(soaked, machines))
+            let was_proven = stored.map_or_else(|| is_rollback(tree), |record| record.soaked);
+            Some(RolloutRecord::starting(was_proven && still_runs, machines))
         }
         ended => ended,
     }

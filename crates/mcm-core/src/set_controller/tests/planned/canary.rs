@@ -156,6 +156,83 @@ fn a_rollback_ends_the_halt_and_needs_no_canary() {
     }
 }
 
+fn finish_rollout(harness: &mut Harness, class: &str) {
+    harness.roll_and_converge(class);
+    harness.advance(minutes(10));
+    harness.converge();
+    assert_eq!(harness.live_of(class), harness.live());
+}
+
+#[test]
+fn an_earlier_template_without_running_machines_has_canaries_again() {
+    let rollbacks: [ClusterChange; 2] =
+        [|h| h.roll_to("a"), |h| h.change_deployment(json!({"rollbackTo": {"revision": 0}}))];
+    for (earlier, strategy, canary, sizes) in [
+        (&["b"][..], rolling(1, 0), "1", [1, 4]),
+        (&["b", "a", "b"], rolling(1, 0), "1", [1, 4]),
+        (&["b"], rolling(3, 1), "2", [2, 4]),
+        (&["b"], in_place("Auto", 0, 2), "1", [1, 3]),
+    ] {
+        for (roll_back, had_canary) in rollbacks.iter().flat_map(|it| [(it, true), (it, false)]) {
+            let case = format!("after {earlier:?} with {strategy}, canary before: {had_canary}");
+            let settings = json!({ROLLOUT_CANARY: had_canary.then_some(canary)});
+            let (mut harness, _) = pool_with(4, strategy.clone(), settings);
+            earlier.iter().for_each(|class| finish_rollout(&mut harness, class));
+            harness.annotate_deployment(json!({ROLLOUT_CANARY: canary}));
+            // The harness does not stamp the phases of an update in place.
+            harness.live().iter().for_each(|name| harness.enter(name, "Running", "Create"));
+            roll_back(&mut harness);
+            harness.converge();
+            harness.restart();
+            harness.advance(minutes(6));
+            assert_eq!(harness.sizes(["a", "b"]), sizes, "{case}");
+            harness.advance(minutes(4));
+            harness.converge();
+            assert_eq!(harness.sizes(["a", "b"]), [4, 0], "{case}");
+        }
+    }
+}
+
+#[test]
+fn an_earlier_template_whose_machines_never_join_costs_no_good_machine() {
+    let (mut harness, _) = pool_with(4, rolling(2, 1), json!({ROLLOUT_CANARY: "2"}));
+    finish_rollout(&mut harness, "b");
+    let good = harness.live();
+    harness.start_rollout("a");
+    harness.advance(minutes(15));
+    assert_eq!((harness.live_of("a").len(), harness.live_of("b")), (2, good));
+}
+
+#[test]
+fn the_way_back_from_an_unfinished_rollout_is_immediate_while_a_machine_proves_it() {
+    // The canaries take the place of all old machines but one.
+    for (is_paused, loses_proof) in [(false, false), (true, false), (true, true)] {
+        let (mut harness, _) = pool_with(4, rolling(1, 0), json!({ROLLOUT_CANARY: "4"}));
+        harness.roll_and_converge("b");
+        let [proof] = <[String; 1]>::try_from(harness.live_of("a")).unwrap();
+        harness.annotate_deployment(json!({ROLLOUT_CANARY: "2"}));
+        harness.change_deployment(json!({"paused": is_paused}));
+        harness.start_rollout("a");
+        if loses_proof {
+            harness.enter(&proof, "Failed", "HealthCheck");
+            harness.run_briefly();
+        }
+        harness.change_and_converge(json!({"paused": false}));
+        let want = if loses_proof { [2, 3] } else { [4, 0] };
+        assert_eq!(harness.sizes(["a", "b"]), want, "paused: {is_paused}");
+    }
+}
+
+#[test]
+fn a_soak_or_a_canary_that_is_switched_off_lets_a_waiting_rollout_go_on() {
+    for key in [ROLLOUT_SOAK, ROLLOUT_CANARY] {
+        let (mut harness, _, _) = soaking(json!({}));
+        harness.set_and_run(key, Some("none"));
+        harness.converge();
+        assert_eq!(harness.sizes(["a", "b"]), [0, 4], "{key}");
+    }
+}
+
 #[test]
 fn a_new_template_ends_the_halt_and_has_a_canary_of_its_own() {
     let (mut harness, names) = halted();
