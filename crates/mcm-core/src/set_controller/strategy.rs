@@ -3,6 +3,11 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcm_api::{MachineDeploymentSpec, Orchestration, StrategyType};
 
+const ROLLING_EXAMPLE: &str =
+    "{type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}";
+const IN_PLACE_EXAMPLE: &str = "{type: InPlaceUpdate, inPlaceUpdate: {orchestrationType: Auto, \
+                                maxSurge: 0, maxUnavailable: 1}}";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum UpdateMethod {
     Rolling,
@@ -26,8 +31,17 @@ pub(crate) struct RolloutLimits {
 }
 
 impl RolloutLimits {
-    /// Resolves `spec.strategy`. Its fields have no defaults, so a missing one is an error.
+    /// Resolves `spec.strategy`. Its fields have no defaults, so a missing one is an error. Each
+    /// error shows a whole strategy, so that one correction is enough.
     pub(super) fn of(spec: &MachineDeploymentSpec) -> Result<Self, String> {
+        let example = match spec.strategy.type_ {
+            StrategyType::InPlaceUpdate => IN_PLACE_EXAMPLE,
+            _ => ROLLING_EXAMPLE,
+        };
+        Self::read(spec).map_err(|problem| format!("{problem}; a valid strategy is {example}"))
+    }
+
+    fn read(spec: &MachineDeploymentSpec) -> Result<Self, String> {
         let strategy = &spec.strategy;
         let missing = |block| format!("spec.strategy.{block} is missing");
         let (method, block, surge, unavailable) = match &strategy.type_ {
@@ -51,6 +65,7 @@ impl RolloutLimits {
                 };
                 (method, block, &given.max_surge, &given.max_unavailable)
             }
+            other if other.as_str().is_empty() => return Err(missing("type")),
             other => {
                 return Err(format!(
                     "spec.strategy.type is \"{other}\", and must be RollingUpdate, Recreate or InPlaceUpdate"

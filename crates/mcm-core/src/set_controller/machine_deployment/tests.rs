@@ -28,10 +28,12 @@ fn limits_are_rounded_so_that_a_rollout_can_move() {
 }
 
 #[test]
-fn the_error_of_a_bad_strategy_names_the_field() {
+fn the_error_of_a_bad_strategy_names_the_field_and_shows_a_valid_one() {
     let block = json!({"maxSurge": 1, "maxUnavailable": 0});
     for (strategy, want) in [
-        (json!({}), "spec.strategy.type is \"\""),
+        (json!({}), "spec.strategy.type is missing"),
+        (json!({"type": "rolling"}), "spec.strategy.type is \"rolling\""),
+        (json!({"type": "InPlaceUpdate"}), "spec.strategy.inPlaceUpdate is missing"),
         (json!({"type": "RollingUpdate"}), "spec.strategy.rollingUpdate is missing"),
         (rolling(1, Value::Null), "maxUnavailable is missing"),
         (rolling("1", 0), "maxSurge is \"1\""),
@@ -41,8 +43,22 @@ fn the_error_of_a_bad_strategy_names_the_field() {
         (rolling("2000000000%", 0), "maxSurge is too large"),
         (json!({"type": "InPlaceUpdate", "inPlaceUpdate": block}), "orchestrationType"),
     ] {
+        let is_in_place = strategy["type"] == "InPlaceUpdate";
         let problem = limits_of(1000, strategy).unwrap_err();
         assert!(problem.contains(want), "{problem}");
+        // The example is YAML. With its words in quotes it is JSON.
+        let (_, example) = problem.split_once("a valid strategy is ").unwrap();
+        let quote = |part: &str| {
+            let word = part.trim_end_matches(|c: char| !c.is_alphabetic());
+            if word.is_empty() {
+                part.to_owned()
+            } else {
+                part.replace(word, &json!(word).to_string())
+            }
+        };
+        let example = String::from_iter(example.split_inclusive(['{', ' ']).map(quote));
+        let limits = limits_of(1000, serde_json::from_str(&example).unwrap()).unwrap();
+        assert_eq!(limits.method.is_in_place(), is_in_place, "{problem}");
     }
 }
 

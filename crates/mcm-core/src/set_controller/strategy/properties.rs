@@ -35,7 +35,7 @@ proptest! {
         let is_negative = format!("{surge}{unavailable}").contains('-');
         match limits(replicas, &surge, &unavailable) {
             Ok(it) => prop_assert!(!is_negative && (0..it.maximum()).contains(&it.minimum())),
-            Err(problem) => prop_assert!(is_negative || problem.ends_with("is too large")),
+            Err(problem) => prop_assert!(is_negative || problem.contains("is too large")),
         }
     }
 
