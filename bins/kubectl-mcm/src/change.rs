@@ -116,14 +116,16 @@ pub(crate) fn by_object(changes: Vec<PoolChange>, snapshot: &Snapshot) -> Result
     Ok(changes.into_iter().map(named).collect())
 }
 
-/// Prints each warning that `confirmed` does not cover, adds it there, and says if there was one.
+/// Prints each preface and warning that `confirmed` does not cover, adds it there, and says if there
+/// was a warning.
 fn warn(changes: &Changes, confirmed: &mut BTreeMap<String, PlannedChange>) -> bool {
     let (was_asked, mut has_warned) = (!confirmed.is_empty(), false);
-    for (object, change) in changes.iter().filter(|(_, change)| change.warning.is_some()) {
+    let has_text = |change: &PlannedChange| change.warning.is_some() || !change.preface.is_empty();
+    for (object, change) in changes.iter().filter(|(_, change)| has_text(change)) {
         if !confirmed.get(&object.to_string()).is_some_and(|it| it.covers(change)) {
             print_warning(change, was_asked && !has_warned);
             confirmed.insert(object.to_string(), change.clone());
-            has_warned = true;
+            has_warned |= change.warning.is_some();
         }
     }
     has_warned
@@ -134,7 +136,9 @@ fn print_warning(change: &PlannedChange, is_again: bool) {
     if is_again {
         text.line(HEADING, "Things have changed meanwhile.");
     }
-    text.line(HEADING, change.warning.as_deref().unwrap_or_default());
+    for line in change.preface.iter().chain(&change.warning) {
+        text.line(HEADING, line);
+    }
     for machine in &change.at_risk {
         text.add(PLAIN, &format!("  {} ({}", machine.machine, machine.phase));
         if let Some(protection) = machine.protection {

@@ -52,7 +52,10 @@ async fn a_rollout_is_restarted_paused_resumed_followed_and_undone() -> Result<(
     );
     assert_eq!(Vec::from_iter(history.lines().map(cells)).join(", "), want);
     mcm(&world, "rollout undo pool --to-revision=9").await?.assert_fails_with("only [1, 2, 3]");
-    assert_has(&stdout_of(&world, "rollout undo pool -y").await?, &["rolled back to revision 2"]);
+    let undone = mcm(&world, "rollout undo pool -y").await?.succeeded()?;
+    let (destination, _) = undone.err.split_once("This replaces").unwrap();
+    assert_has(destination, &["goes back to revision 2", CLASS, "the current revision, 3"]);
+    assert_has(&undone.out, &["rolled back to revision 2"]);
     stdout_of(&world, "rollout status pool").await?;
     assert_eq!(world.vm_classes().await?, [CLASS; 2]);
 

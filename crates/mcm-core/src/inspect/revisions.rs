@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{NotFound, Snapshot};
 use crate::object::{Kind, Meta, Scope};
-use crate::set_controller::machine_deployment::summary::SetSummary;
+use crate::set_controller::machine_deployment::summary::{DeploymentSummary, SetSummary};
 use crate::set_controller::template::revision;
 
 /// The revisions that a deployment still has.
@@ -55,12 +55,52 @@ pub(super) fn describe_limit(deployment: &MachineDeployment, old_sets: usize) ->
 }
 
 impl Snapshot {
+    /// Whether the class is known not to exist. The user may have no right to list classes.
+    fn is_class_missing(&self, class: &str) -> bool {
+        self.store.watched(&Scope::All(Kind::MachineClass)).is_some()
+            && self.store.get::<MachineClass>(class).is_none()
+    }
+
+    /// Says where a rollback to `target`, which has this number, leads, and what speaks against it.
+    pub(super) fn describe_rollback(
+        &self,
+        summary: &DeploymentSummary<'_>,
+        number: i64,
+        target: &SetSummary<'_>,
+    ) -> Vec<String> {
+        let class_of = |it: &SetSummary<'_>| it.set.spec.template.spec.class.name.clone();
+        let class = class_of(target);
+        let mut lines =
+            vec![format!("This goes back to revision {number}, with the class {class:?}.")];
+        if self.is_class_missing(&class) {
+            lines.push(format!(
+                "Warning: the class {class:?} does not exist, so no machine can be made from it."
+            ));
+        }
+        // Beside an earlier revision that runs more, the current one is what the user wants to leave.
+        let rivals = summary.sets.iter().filter(|it| it.available > target.available);
+        let rivals = rivals.filter(|it| !it.is_new || target.available == 0);
+        let running = rivals.filter_map(|it| Some((it, revision(it.set)?)));
+        let running = running.max_by_key(|(it, other)| (!it.is_new, it.available, *other));
+        lines.extend(running.map(|(it, other)| match it.is_new {
+            true => format!(
+                "Warning: no machine of revision {number} is running. The running machines have \
+                 the current revision, {other}."
+            ),
+            false => format!(
+                "Warning: revision {other}, with the class {:?}, has more running machines. To go \
+                 back to that one, use --to-revision={other}.",
+                class_of(it)
+            ),
+        }));
+        lines
+    }
+
     /// The revisions of the named deployment.
     pub fn revisions(&self, name: &str) -> Result<RevisionHistory, NotFound> {
         let deployment: &MachineDeployment = self.get(name)?;
         let summary = self.summary(deployment);
         let previous = summary.rollback(0).map(|(_, target)| target.set.id());
-        let knows_classes = self.store.watched(&Scope::All(Kind::MachineClass)).is_some();
         let row = |SetSummary { set, machines, is_new, .. }: &SetSummary<'_>| {
             let class = &set.spec.template.spec.class.name;
             let former = set.annotation(REVISION_HISTORY).unwrap_or_default().split(',');
@@ -69,7 +109,7 @@ impl Snapshot {
                 former_revisions: former.filter_map(|it| it.parse().ok()).collect(),
                 set: set.name().to_owned(),
                 class: class.clone(),
-                class_missing: knows_classes && self.store.get::<MachineClass>(class).is_none(),
+                class_missing: self.is_class_missing(class),
                 machines: machines.len(),
                 created: set.created(),
                 current: *is_new,

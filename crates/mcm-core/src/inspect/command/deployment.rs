@@ -98,6 +98,7 @@ impl Snapshot {
         to.revision = revision;
         let step = Step::edit(deployment, |it| it.spec.rollback_to = Some(to));
         let mut change = PlannedChange::new(step, format!("rolled back to revision {revision}"));
+        change.preface = self.describe_rollback(summary, revision, target);
         if deployment.spec.paused {
             change.outcome += "; no machine changes until it is resumed";
             return Ok(change);

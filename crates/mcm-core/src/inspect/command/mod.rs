@@ -74,6 +74,9 @@ pub struct PlannedChange {
     pub is_partial: bool,
     /// The result of the writes, printed after the object's name: `paused`.
     pub outcome: String,
+    /// Sentences that come before the prompt, and are shown even if there is none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preface: Vec<String>,
     /// The text of the confirmation prompt. It is set exactly if `at_risk` is not empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
@@ -147,6 +150,7 @@ impl PlannedChange {
     /// Whether a confirmation of this change also holds for `later`, planned from a newer snapshot.
     pub fn covers(&self, later: &Self) -> bool {
         (&self.warning, &self.outcome) == (&later.warning, &later.outcome)
+            && later.preface.iter().all(|line| self.preface.contains(line))
             && later.at_risk.iter().all(|machine| self.at_risk.contains(machine))
     }
 
