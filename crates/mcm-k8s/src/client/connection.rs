@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use kube::client::Body;
 use mcm_core::{Detail, Side};
 
+use super::access;
 use super::error::RequestError;
 use super::kubeconfig::{ClusterConfig, KubeconfigError};
 use super::rate_limiter::RateLimiter;
@@ -153,16 +154,9 @@ impl Connection {
         let pause = requested_pause(code, response.headers(), Timestamp::now());
         let body = self.read(operation, response.into_body()).await?;
         let error = RequestError::answered(&self.attempt(operation), code, &body);
-        let fills_cache = matches!(operation.verb, RbacVerb::List | RbacVerb::Watch);
-        let outcome = match code {
-            StatusCode::UNAUTHORIZED => AccessOutcome::Unauthorized,
-            StatusCode::FORBIDDEN if fills_cache || error.lacks_permission() => {
-                AccessOutcome::Forbidden { fills_cache }
-            }
-            _ if code.is_server_error() => AccessOutcome::Unanswered,
-            _ => AccessOutcome::Admitted,
-        };
-        self.record_access(operation, outcome);
+        if let Some(outcome) = access::outcome_of(operation, &error) {
+            self.record_access(operation, outcome);
+        }
         // A disruption budget's answer is about one pod, whose drain has its own wait.
         let detail = || error.clone().into_api_error(&operation.route).detail;
         if let Some(pause) = pause.filter(|_| detail() != Some(Detail::DisruptionBudget)) {
@@ -197,7 +191,7 @@ impl Connection {
     }
 
     fn record_access(&self, operation: &ApiRequest, outcome: AccessOutcome) {
-        let request = || format!("{:?} {}", operation.verb, operation.route.template());
+        let request = || access::permission(operation);
         self.shared.metrics.access.record(self.side, request, outcome, Instant::now());
     }
 

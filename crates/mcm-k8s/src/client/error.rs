@@ -98,6 +98,11 @@ impl RequestError {
         self.status.is_none() || (message.contains("User \"") && message.contains(" cannot "))
     }
 
+    /// Whether the answer comes from something in front of the API server, or quotes its storage.
+    pub(super) fn is_of_proxy_or_etcd(&self) -> bool {
+        self.status.is_none() || self.message.starts_with("etcdserver:")
+    }
+
     /// Whether the resource version of a watch is too old or, after a restore of etcd, too new.
     pub(super) fn needs_list(&self) -> bool {
         let details = self.status.iter().flat_map(|status| &status.details);

@@ -1,5 +1,6 @@
 //! The API client: kubeconfigs, requests, rate limits, and list-and-watch.
 
+mod access;
 mod connection;
 mod error;
 mod execute;

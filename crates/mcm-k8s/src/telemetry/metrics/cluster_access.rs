@@ -21,7 +21,7 @@ pub(crate) enum AccessOutcome {
     Unauthorized,
     /// The roles do not allow the request. Without a list or a watch, the caches grow stale.
     Forbidden { fills_cache: bool },
-    /// No answer came, or an error of the server.
+    /// No answer came, or an error which shows that the server cannot be used.
     Unanswered,
 }
 
