@@ -22,7 +22,14 @@ pub(crate) async fn run(
     let has_bar =
         watch && format.is_none() && io::stdout().is_terminal() && io::stderr().is_terminal();
     let bar = has_bar.then(new_bar).transpose()?;
-    let mut display = RolloutDisplay { deployment, format, bar, shown: None, notes: Vec::new() };
+    let mut display = RolloutDisplay {
+        deployment,
+        format,
+        bar,
+        shown: None,
+        lines: Vec::new(),
+        notes: Vec::new(),
+    };
     if !watch {
         return display.show(&client.snapshot().await?).map(drop);
     }
@@ -53,6 +60,8 @@ struct RolloutDisplay<'a> {
     format: Option<Format>,
     bar: Option<ProgressBar>,
     shown: Option<Rollout>,
+    /// The last block that was printed. It leaves out some of what can change in a rollout.
+    lines: Vec<String>,
     notes: Vec<String>,
 }
 
@@ -91,8 +100,12 @@ impl RolloutDisplay<'_> {
         self.bar.take_if(|_| rollout.stage == RolloutStage::Complete);
         let details = rollout.waits_for.iter().map(|it| format!("  {}", output::sanitize(it)));
         let Some(bar) = &self.bar else {
-            let mut text = Text::default();
-            [line].into_iter().chain(details).for_each(|line| _ = text.line(PLAIN, &line));
+            let (lines, mut text) =
+                (Vec::from_iter([line].into_iter().chain(details)), Text::default());
+            if lines != self.lines {
+                lines.iter().for_each(|line| _ = text.line(PLAIN, line));
+                self.lines = lines;
+            }
             return text.print();
         };
         bar.set_prefix(String::from_iter(details.flat_map(|line| ["\n".to_owned(), line])));

@@ -121,6 +121,10 @@ pub mod annotation {
         /// timeout.
         PRESERVE_WHEN_FAILED_FOR = "machine.sapcloud.io/preserve-when-failed-for",
             by Person, on [Machine], see "preservation.md";
+        /// `when-failed`, kept here while `now` has taken its place in `preserve`. It applies again
+        /// once `now` is gone.
+        PRESERVE_AFTERWARDS = "machine.sapcloud.io/preserve-afterwards",
+            by Person, on [Machine], see "preservation.md";
         /// The last value of `preserve` that was seen on the machine's Node.
         LAST_APPLIED_NODE_PRESERVE = "node.machine.sapcloud.io/last-applied-node-preserve-value",
             by Controller, on [Machine];

@@ -74,6 +74,11 @@ async fn a_quota_error_a_missing_class_a_blocked_drain_and_a_hook() -> Result<()
     assert_timeout(&answer, "drain timeout", began, 37);
     let parts = ["pod default/db by disruption budget default/db", "The drain timeout ends in"];
     assert_has(&stdout_of(&world, "explain guarded").await?, &parts);
+    let status = data(&world, "status").await?;
+    let row =
+        status["items"].as_array().unwrap().iter().find(|it| it["name"] == "guarded").unwrap();
+    assert_eq!((&row["reason"], &row["amiss"]), (&json!("DrainBlocked"), &json!(false)));
+    assert_has(&row["note"].to_string(), &parts[..1]);
     assert_has(&paste(&world, &answer, "get pods").await?, &["db"]);
     let asked = paste(&world, &answer, "replace --force").await.unwrap_err().to_string();
     assert_has(&asked, &["It skips disruption budgets", "a script must give --yes"]);

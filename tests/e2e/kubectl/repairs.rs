@@ -63,6 +63,13 @@ async fn a_preservation_lasts_as_long_as_it_was_asked_to() -> Result<()> {
     };
     mcm(&world, &format!("preserve {first} --for -1h")).await?.assert_fails_with("from 1s to");
 
+    world.annotate::<Node>(first, PRESERVE, Some("yes")).await?;
+    let checked = mcm(&world, "status --check").await?;
+    assert_eq!(checked.code, Some(2));
+    assert_has(&checked.out, &["on the Node is \"yes\""]);
+    let has_when_failed =
+        |it: &Machine| it.annotations().get(PRESERVE).is_some_and(|it| it == "when-failed");
+
     // A request on the Node has to reach the controller first.
     world.annotate::<Node>(first, PRESERVE, Some("false")).await?;
     let answer = stdout_of(&world, &format!("preserve {first} --for=7d")).await?;
@@ -71,10 +78,15 @@ async fn a_preservation_lasts_as_long_as_it_was_asked_to() -> Result<()> {
     world.consistently("the controller keeps that expiry", stays).await?;
 
     stdout_of(&world, &format!("preserve {second} --when-failed --for=30d")).await?;
+    let answer = stdout_of(&world, &format!("preserve {second} --for=2s")).await?;
+    assert_has(&answer, &["after that for 30d whenever it has failed"]);
+    let is_back = |it: &Machine| has_when_failed(it) && expiry(it).is_none();
+    world.wait_for(second, "has its first request back", is_back).await?;
     world.cloud().report(second, "Ready", "False").await?;
     world.wait_for(second, "is preserved", |it| expiry(it).is_some()).await?;
     assert_eq!(hours_left(second).await?, 30 * 24);
     stdout_of(&world, &format!("preserve {second} --for=40d")).await?;
+    assert!(has_when_failed(&world.get(second).await?));
     let shorten = format!("preserve {second} --for=5s");
     answering(&world, &shorten, "n\n").await?.assert_fails_with(&vm_of(&world, second).await?);
     assert_eq!(hours_left(second).await?, 40 * 24);

@@ -81,7 +81,7 @@ fn run(flags: &Flags) -> bool {
         println!("`cargo xtask simulate --seed {seed}` replays {violation}");
     }
     let (passed, failed) = (total.passed, total.failures.len());
-    println!("{passed} histories passed and {failed} failed, in {took:.1?} on {threads} thread(s)");
+    println!("{passed} histories passed and {failed} failed, in {took:.1?} (threads: {threads})");
     failed == 0
 }
 

@@ -61,6 +61,11 @@ impl DeletionStep {
     }
 }
 
+/// A number with its noun, whose plural must end in a plain "s".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Text of others, escaped, and cut so that it cannot bloat the Machine and its owners.
 pub(crate) fn quote(error: &impl ToString) -> String {
     let mut text = mcm_api::text::escape(&error.to_string()).into_owned();
@@ -147,6 +152,29 @@ pub(crate) fn says_vm_is_hidden(operation: &LastOperation) -> bool {
 
 pub(crate) fn says_suspended(operation: &LastOperation) -> bool {
     says_deletion_waits(operation) && operation.description.contains("disruption is suspended")
+}
+
+/// Whether a pod's eviction is refused or put off, or a request of the drain has failed.
+pub(crate) fn says_drain_is_blocked(operation: &LastOperation) -> bool {
+    operation.state == OperationState::Failed
+        || operation.description.starts_with("The drain is blocked")
+        || operation.description.starts_with("Drain failed")
+}
+
+/// Whether the drain waits for nothing but pods that have asked for that.
+pub(crate) fn says_only_completion_is_awaited(operation: &LastOperation) -> bool {
+    let note = DeletionStep::note_in(operation);
+    let note = note.split_once(". Later waves").map_or(note, |(blocked, _)| blocked);
+    note.split_once(" at the latest: ").is_some_and(|(_, pods)| {
+        pods.split(", ").all(|pod| pod.contains(" by its rule wait-completed"))
+    })
+}
+
+/// The end of the wait for the load balancers, if the deletion is at that wait.
+pub(crate) fn load_balancers_end(operation: &LastOperation) -> Option<Timestamp> {
+    let rest =
+        operation.description.strip_prefix("The VM stays: the load balancers have until ")?;
+    rest.split(' ').next()?.parse().ok()
 }
 
 pub(crate) fn says_budget_refuses(operation: &LastOperation) -> bool {

@@ -43,13 +43,13 @@ fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-/// The settings of the Lease's holder, or else the defaults and a note that says so.
-pub(crate) fn read<S: DeserializeOwned + Default>(
+/// The settings of the Lease's holder, or else a note that the defaults are assumed.
+pub(crate) fn read<S: DeserializeOwned>(
     lease: Option<&Lease>,
     program: &str,
     now: Timestamp,
     notes: &mut Vec<String>,
-) -> S {
+) -> Option<S> {
     if let Some(since) = lease.and_then(|lease| abandoned_since(lease, now)) {
         notes.push(format!(
             "The Lease of {program} has had no leader since {since}. Unless one runs without leader \
@@ -61,13 +61,13 @@ pub(crate) fn read<S: DeserializeOwned + Default>(
             serde_json::from_str(lease.annotation(SETTINGS)?).ok()?;
         (stored.holder == holder(lease) && !stored.holder.is_empty()).then_some(stored.settings)
     });
-    published.unwrap_or_else(|| {
+    if published.is_none() {
         notes.push(format!(
             "Default flags are assumed for {program}: no leader's settings can be read from its \
              Lease."
         ));
-        S::default()
-    })
+    }
+    published
 }
 
 pub(crate) fn abandoned_since(lease: &Lease, now: Timestamp) -> Option<Timestamp> {

@@ -131,7 +131,7 @@ impl Snapshot {
 
     pub(super) fn explain_deployment(&self, deployment: &MachineDeployment) -> Explanation {
         let summary = &self.summary(deployment);
-        let mut out = explain_state(deployment, summary);
+        let mut out = self.explain_pool_state(deployment, summary);
         self.list_unready_machines(summary, &mut out);
         self.list_replacements(deployment, summary, &mut out);
         out.next.extend(numbers::canary(summary));
@@ -155,6 +155,19 @@ impl Snapshot {
             out.next(format!("Retained machines ({count}) stay until they are released."));
             let command = format!("kubectl get machines -l {}", label::RETAINED_FROM);
             out.command("List the retained machines", command);
+        }
+        out
+    }
+
+    /// Explains the state of the deployment and its sets, without explaining single machines.
+    pub(super) fn explain_pool_state(
+        &self,
+        deployment: &MachineDeployment,
+        summary: &DeploymentSummary<'_>,
+    ) -> Explanation {
+        let mut out = explain_state(deployment, summary);
+        if let Some(stall) = self.stall_of_deployment(deployment, summary, &out) {
+            out.stall(&stall, "machineset-controller");
         }
         out
     }
@@ -205,11 +218,7 @@ impl Snapshot {
     }
 }
 
-/// Explains the state of the deployment and its sets, without looking at single machines.
-pub(super) fn explain_state(
-    deployment: &MachineDeployment,
-    summary: &DeploymentSummary<'_>,
-) -> Explanation {
+fn explain_state(deployment: &MachineDeployment, summary: &DeploymentSummary<'_>) -> Explanation {
     let mut out = explain_progress(deployment, summary);
     if let Some(suspension) = summary.pacing.gate.suspension {
         let state = format!("{} {}", gate::describe_suspension(suspension), out.state);

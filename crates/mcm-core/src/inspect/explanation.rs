@@ -18,6 +18,9 @@ pub struct Explanation {
     /// Whether the state needs an operator's attention.
     #[serde(rename = "amiss")]
     pub is_problem: bool,
+    /// Whether the state is common in a healthy rollout, so that `status` shows it as a mere note.
+    #[serde(skip)]
+    pub is_routine: bool,
     /// The state as a message.
     pub state: String,
     /// The name of the machine's class, or of that in the deployment's template.
@@ -74,8 +77,19 @@ impl Explanation {
 
     /// Sets a state that is part of normal operation.
     pub(crate) fn state(&mut self, reason: &'static str, state: impl Into<String>) -> &mut Self {
-        (self.reason, self.state, self.is_problem) = (reason, state.into(), false);
+        (self.reason, self.state) = (reason, state.into());
+        (self.is_problem, self.is_routine) = (false, false);
+        // A driver's error has no full stop, and other sentences may follow the state.
+        if !self.state.is_empty() && !self.state.ends_with(['.', '!', '?', '…']) {
+            self.state.push('.');
+        }
         self
+    }
+
+    /// Adds that a controller has left its work undone, which makes any state a problem.
+    pub(crate) fn stall(&mut self, stall: &str, controller: &str) {
+        self.problem(self.reason, format!("{stall} {}", self.state).trim_end());
+        self.advice(format!("Check that {controller} runs and has a leader, and read its log"));
     }
 
     /// Sets a state that needs an operator's attention.

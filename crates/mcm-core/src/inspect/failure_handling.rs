@@ -1,5 +1,6 @@
 //! Adds preservation, retention and the set's handling of a failure to a machine's explanation.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType, Phase};
@@ -8,7 +9,9 @@ use super::{Explanation, Snapshot, class, gate};
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
 use crate::domain::preservation::period::{is_until_released, length_when_failed};
-use crate::domain::preservation::{PreserveMode, effective, expiry, is_drained_while_preserved};
+use crate::domain::preservation::{
+    PreserveMode, effective, expiry, has_when_failed, is_drained_while_preserved,
+};
 use crate::domain::retention::RetentionCause;
 use crate::domain::suspension::Suspension;
 use crate::domain::{description, retention, stand_in};
@@ -40,12 +43,19 @@ pub(super) fn describe_length(machine: &Machine) -> Option<String> {
     })
 }
 
-fn suggest_extension(machine: &Machine, node: Option<&Node>, out: &mut Explanation) {
-    // Without the flag, `now` would replace a `when-failed` that is also meant for later failures.
-    let is_for_failure = *machine.phase() == Phase::Failed
-        && effective(machine, node) == Some(PreserveMode::WhenFailed);
-    let mode = if is_for_failure { " --when-failed" } else { "" };
-    let command = format!("kubectl mcm preserve {}{mode} --for=7d", machine.name());
+/// `effect` is what the end of the last preservation brings.
+fn explain_expiry(
+    machine: &Machine,
+    node: Option<&Node>,
+    until: Timestamp,
+    effect: &str,
+    out: &mut Explanation,
+) {
+    let is_followed =
+        effective(machine, node) == Some(PreserveMode::Now) && has_when_failed(machine, node);
+    let effect = if is_followed { "its request when-failed applies again" } else { effect };
+    out.timeout("preservation", until, effect);
+    let command = format!("kubectl mcm preserve {} --for=7d", machine.name());
     out.command("Move the end of the preservation, here to 7 days from now", command);
 }
 
@@ -103,7 +113,7 @@ impl Snapshot {
 
     /// Explains the present state only, without what would happen if the machine failed.
     pub(super) fn explain_state(&self, machine: &Machine) -> Explanation {
-        let mut out = self.explain_own_state(machine);
+        let (mut out, stall) = self.explain_own_state(machine);
         if machine.is_deleting() && retention::is_protected_from_cascade(machine) {
             explain_cascade(machine, &mut out);
         } else if retention::is_retained(machine) && !machine.is_deleting() {
@@ -113,6 +123,9 @@ impl Snapshot {
         }
         if !machine.is_deleting() {
             self.explain_pair(machine, &mut out);
+        }
+        if let Some(stall) = stall.filter(|_| out.reason != "Retained") {
+            out.stall(&stall, "machine-controller");
         }
         out
     }
@@ -159,8 +172,14 @@ impl Snapshot {
             if is_until_released(until) {
                 out.next("It is preserved until it is released.");
             } else {
-                out.timeout("preservation", until, "the machine is no longer preserved");
-                suggest_extension(machine, node_of(&self.store, machine), &mut out);
+                let node = node_of(&self.store, machine);
+                explain_expiry(
+                    machine,
+                    node,
+                    until,
+                    "the machine is no longer preserved",
+                    &mut out,
+                );
             }
             out.command("End the preservation", format!("kubectl mcm release {name}"));
         }
@@ -231,8 +250,7 @@ impl Snapshot {
                     out.next(format!("It is preserved until it is released. Then {outcome}."));
                 }
                 Some(until) if self.now < until => {
-                    out.timeout("preservation", until, &outcome);
-                    suggest_extension(machine, node_of(&self.store, machine), out);
+                    explain_expiry(machine, node_of(&self.store, machine), until, &outcome, out);
                 }
                 Some(_) => {
                     out.next(format!(

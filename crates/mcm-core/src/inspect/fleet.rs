@@ -17,6 +17,8 @@ use crate::object::{DecodeError, Kind, Object};
 pub struct Fleet {
     namespaces: BTreeMap<String, [Vec<Object>; Self::KINDS.len()]>,
     unreadable: Vec<(Kind, DecodeError)>,
+    /// See [`SnapshotInput::edited`].
+    edited: BTreeMap<String, Timestamp>,
 }
 
 impl Fleet {
@@ -28,9 +30,16 @@ impl Fleet {
         run status in one namespace.";
 
     /// Adds an item of a list. One that cannot be read at all gets a row that says so.
-    pub fn add(&mut self, kind: Kind, item: Result<Object, DecodeError>) {
+    /// `edited` is its [`last_edit`](super::last_edit).
+    pub fn add(
+        &mut self,
+        kind: Kind,
+        item: Result<Object, DecodeError>,
+        edited: Option<Timestamp>,
+    ) {
         match item {
             Ok(object) => {
+                self.edited.extend(object.metadata().uid.clone().zip(edited));
                 let namespace = object.metadata().namespace.clone().unwrap_or_default();
                 let lists = self.namespaces.entry(namespace).or_default();
                 if let Some((list, _)) = lists.iter_mut().zip(Self::KINDS).find(|it| it.1 == kind) {
@@ -46,7 +55,11 @@ impl Fleet {
         let mut all = StatusReport::default();
         for (namespace, lists) in self.namespaces {
             let lists = Vec::from_iter(Self::KINDS.into_iter().zip(lists));
-            let input = SnapshotInput { namespace, lists, is_of_fleet: true, ..Default::default() };
+            let uids = lists.iter().flat_map(|(_, list)| list).flat_map(|it| &it.metadata().uid);
+            let edited =
+                uids.filter_map(|uid| Some((uid.clone(), *self.edited.get(uid)?))).collect();
+            let input =
+                SnapshotInput { namespace, lists, edited, is_of_fleet: true, ..Default::default() };
             let mut snapshot = Snapshot::new(input, now);
             // A limit that a flag may have raised must not make a deployment look invalid.
             snapshot.set_settings.max_replicas = i32::MAX;

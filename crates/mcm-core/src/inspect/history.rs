@@ -100,7 +100,8 @@ impl Explanation {
         if is_pool {
             sentences.insert(0, "No deployment has this name any longer".to_owned());
         }
-        it.state("Gone", sentences.join(". "));
+        // No full stop follows the provider ID, which people copy.
+        (it.reason, it.state) = ("Gone", sentences.join(". "));
         it.earlier = earlier.iter().take(MAX_OTHERS).map(HistoryRow::sentence).collect();
         // A name from the history has passed no API server's validation.
         if is_object_name(&latest.pool) {

@@ -45,6 +45,7 @@ pub use self::revisions::{RevisionHistory, RevisionRow};
 pub use self::selector::PoolSelector;
 pub use self::settings::{SettingInForce, parse_duration};
 pub use self::snapshot::{NotFound, Snapshot, SnapshotInput};
+pub use self::stalls::last_edit;
 pub use self::status_query::{StatusQuery, StatusReport};
 pub use self::status_row::StatusRow;
 pub use crate::domain::pool_settings::SettingOrigin;

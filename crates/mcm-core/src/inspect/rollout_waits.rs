@@ -12,6 +12,7 @@ use crate::set_controller::strategy::UpdateMethod;
 
 /// A list names this many machines. More would mostly repeat the same causes.
 pub(super) const MAX_LISTED_MACHINES: usize = 5;
+const PAUSED: &str = "The deployment must be resumed first";
 
 impl Snapshot {
     /// Whole sentences. They tell no time that is left, so they change only when the objects do.
@@ -33,8 +34,11 @@ impl Snapshot {
         waits.extend(self.describe_count(deployment, summary));
         let old = Vec::from_iter(summary.old_machines().filter(|it| is_available(it)));
         if !old.is_empty() {
-            let why = why_old_ones_stay(deployment, summary);
-            waits.push(format!("Still old: {}. {why}.", names(&old)));
+            let line = format!("Still old: {}.", names(&old));
+            waits.push(match why_old_ones_stay(deployment, summary) {
+                Some(why) => format!("{line} {why}."),
+                None => line,
+            });
         }
         if summary.pacing.gate.soak.is_some() || summary.pacing.gate.halted_by.is_some() {
             waits.extend(numbers::canary(summary));
@@ -80,9 +84,10 @@ impl Snapshot {
         let missing = wanted.checked_sub(live + coming).filter(|missing| *missing > 0)?;
         let creating =
             new.filter(|it| usize::try_from(it.set.spec.replicas).is_ok_and(|n| n > live));
-        let why = match (creating, why_it_stands_still(deployment, summary)) {
-            (Some(it), _) => format!("MachineSet {} is to create more now", it.set.name()),
-            (None, Some(why)) => why,
+        let why = match creating {
+            Some(it) => format!("MachineSet {} is to create more now", it.set.name()),
+            _ if deployment.spec.paused => PAUSED.to_owned(),
+            _ if waits_at_gate(summary) => return Some(format!("Yet to be created: {missing}.")),
             _ if old == 0 => "machineset-controller has yet to scale the set up".to_owned(),
             _ if method == UpdateMethod::Recreate => "All old machines must go first".to_owned(),
             _ => format!("maxSurge allows {} machines at a time", summary.limits.maximum()),
@@ -91,18 +96,18 @@ impl Snapshot {
     }
 }
 
-fn why_it_stands_still(
+/// The line above the list gives the reason for such a wait, so the list does not repeat it.
+fn waits_at_gate(summary: &DeploymentSummary<'_>) -> bool {
+    summary.pacing.rollout_wait.is_some()
+}
+
+fn why_old_ones_stay(
     deployment: &MachineDeployment,
     summary: &DeploymentSummary<'_>,
 ) -> Option<String> {
-    match &summary.pacing.rollout_wait {
-        _ if deployment.spec.paused => Some("The deployment must be resumed first".to_owned()),
-        wait => wait.as_ref().map(|wait| format!("The rollout waits, because {wait}")),
-    }
-}
-
-fn why_old_ones_stay(deployment: &MachineDeployment, summary: &DeploymentSummary<'_>) -> String {
-    why_it_stands_still(deployment, summary).unwrap_or_else(|| match summary.limits.method {
+    Some(match summary.limits.method {
+        _ if deployment.spec.paused => PAUSED.to_owned(),
+        _ if waits_at_gate(summary) => return None,
         UpdateMethod::Recreate => "All of them are to be deleted now".to_owned(),
         UpdateMethod::InPlaceManual => {
             format!("Each is updated when you label its Node {SELECTED_FOR_UPDATE}=true")

@@ -1,6 +1,6 @@
 //! The objects of a namespace at one time, with the settings that the controllers have published.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -24,6 +24,8 @@ pub struct SnapshotInput {
     pub lists: Vec<(Kind, Vec<Object>)>,
     /// The Machines whose label `node` was last written by someone other than their controller.
     pub relabelled: BTreeSet<String>,
+    /// The [`last_edit`](super::last_edit) of deployments and sets, by UID.
+    pub edited: BTreeMap<String, Timestamp>,
     /// Whether a target kubeconfig or context was given for the Nodes.
     pub has_explicit_target: bool,
     /// Whether Nodes and Leases were not even asked for, as for a [`Fleet`](super::Fleet).
@@ -36,6 +38,21 @@ pub struct SnapshotInput {
     pub warning: Option<String>,
 }
 
+impl SnapshotInput {
+    /// Takes the lists of a watch, whose objects have no `managedFields` to date a change by.
+    pub fn update(&mut self, lists: Vec<(Kind, Vec<Object>)>, now: Timestamp) {
+        let versions = |lists: &[(Kind, Vec<Object>)]| {
+            let is_pool = |kind: &Kind| matches!(kind, Kind::MachineDeployment | Kind::MachineSet);
+            let pools = lists.iter().filter(|(kind, _)| is_pool(kind)).flat_map(|(_, list)| list);
+            let metadata = pools.map(Object::metadata);
+            BTreeSet::from_iter(metadata.filter_map(|it| Some((it.uid.clone()?, it.generation))))
+        };
+        let (old, new) = (versions(&self.lists), versions(&lists));
+        self.edited.extend(new.difference(&old).map(|(uid, _)| (uid.clone(), now)));
+        self.lists = lists;
+    }
+}
+
 /// The objects of a namespace at one time.
 pub struct Snapshot {
     pub(super) store: Store,
@@ -46,6 +63,12 @@ pub struct Snapshot {
     pub(super) has_nodes: bool,
     /// See [`SnapshotInput::relabelled`].
     pub(super) relabelled: BTreeSet<String>,
+    /// See [`SnapshotInput::edited`].
+    pub(super) edited: BTreeMap<String, Timestamp>,
+    /// Whether `machine_settings` were published, and are not merely assumed.
+    pub(super) has_machine_flags: bool,
+    /// The same for `set_settings`.
+    pub(super) has_set_flags: bool,
     /// See [`SnapshotInput::is_of_fleet`].
     pub(super) is_of_fleet: bool,
     /// Whether the Lease of a controller shows that it has had no leader for some time.
@@ -79,10 +102,13 @@ impl Snapshot {
     pub fn new(input: SnapshotInput, now: Timestamp) -> Self {
         let SnapshotInput { namespace, lists, relabelled, machine_lease, set_lease, .. } = input;
         let mut notes = Vec::from_iter(input.warning);
-        let machine_settings: MachineSettings =
+        let machine_settings: Option<MachineSettings> =
             published_settings::read(machine_lease.as_ref(), "machine-controller", now, &mut notes);
-        let set_settings =
+        let set_settings: Option<SetSettings> =
             published_settings::read(set_lease.as_ref(), "machineset-controller", now, &mut notes);
+        let (has_machine_flags, has_set_flags) =
+            (machine_settings.is_some(), set_settings.is_some());
+        let machine_settings = machine_settings.unwrap_or_default();
 
         let mut leases = machine_lease.iter().chain(&set_lease);
         let has_abandoned_lease =
@@ -104,8 +130,11 @@ impl Snapshot {
             store,
             machine_settings,
             outage,
-            set_settings,
+            set_settings: set_settings.unwrap_or_default(),
             has_nodes,
+            edited: input.edited,
+            has_machine_flags,
+            has_set_flags,
             relabelled,
             is_of_fleet: input.is_of_fleet,
             has_abandoned_lease,
@@ -163,6 +192,7 @@ impl Snapshot {
             machine_settings: self.machine_settings.clone(),
             set_settings: self.set_settings.clone(),
             relabelled: self.relabelled.clone(),
+            edited: self.edited.clone(),
             notes: Vec::new(),
             ..*self
         }

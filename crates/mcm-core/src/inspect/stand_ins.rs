@@ -37,7 +37,7 @@ impl Snapshot {
         let stand_in = stand_in::of(original, &self.store);
         let present = StandInTry::on(original);
         if let Some(it) = stand_in.filter(|it| is_live(it) && !is_failed(it)) {
-            let (name, state) = (it.name(), self.explain_own_state(it));
+            let (name, (state, _)) = (it.name(), self.explain_own_state(it));
             if is_available(it) {
                 out.next(format!("Its stand-in {name} is running."));
             } else {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, MachineSpec, Phase};
 
-use super::{NotFound, Snapshot, StatusRow, deployment, fleet, gate, stalls};
+use super::{NotFound, Snapshot, StatusRow, deployment, fleet, gate};
 use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
@@ -23,10 +23,7 @@ impl Snapshot {
             Some(name) => vec![self.deployment_row(self.get(name)?)],
             None => self.all_rows(),
         };
-        for row in &mut rows {
-            row.problem = row.problem.take().or_else(|| stalls::of_pool(row, self.now));
-            row.sum_up();
-        }
+        rows.iter_mut().for_each(StatusRow::sum_up);
         Ok(rows)
     }
 
@@ -40,6 +37,7 @@ impl Snapshot {
             if row.problem.is_none() && suspension.is_some() {
                 (row.reason, row.problem) = ("Suspended", suspension);
             }
+            row.problem = row.problem.or_else(|| self.stall_of_set(&summary));
             row
         });
         self.add_unlisted(&mut rows, |machine| self.machine_row(machine, None));
@@ -79,7 +77,7 @@ impl Snapshot {
 
     fn deployment_row(&self, deployment: &MachineDeployment) -> StatusRow {
         let summary = &self.summary(deployment);
-        let explanation = deployment::explain_state(deployment, summary);
+        let explanation = self.explain_pool_state(deployment, summary);
         let sets = summary.sets.iter().rev();
         let planned = &summary.pacing.replacements.all;
         let sets =
@@ -180,7 +178,11 @@ impl Snapshot {
             ("Running" | "Available", Some(_)) => "Replacing",
             (reason, _) => reason,
         };
-        let problem = explanation.is_problem.then_some(explanation.state);
+        let (note, problem) = match (explanation.is_routine, note) {
+            (true, Some(note)) => (Some(format!("{note} {}", explanation.state)), None),
+            (true, None) => (Some(explanation.state), None),
+            (false, note) => (note, explanation.is_problem.then_some(explanation.state)),
+        };
         let row = self.row_of(machine, &machine.spec, phase_of(machine));
         let node = node.filter(|_| self.has_nodes);
         StatusRow {
@@ -196,7 +198,7 @@ impl Snapshot {
             preserved_until: preservation::expiry(machine),
             retention,
             holds,
-            problem: problem.or(self.unreadable(machine)).or(stalls::of_machine(machine, self.now)),
+            problem: problem.or(self.unreadable(machine)),
             ..row
         }
     }

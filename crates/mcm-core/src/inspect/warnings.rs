@@ -4,7 +4,11 @@ use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::Snapshot;
 use crate::domain::near_miss;
+use crate::domain::node_identity::node_of;
 use crate::domain::pool_settings::{HasTemplate, PoolTimeouts};
+use crate::machine_controller::context::ReconcileContext;
+use crate::machine_controller::warnings;
+use crate::object::Meta;
 use crate::set_controller::policy::invalid_values;
 use crate::store::deployment_name;
 
@@ -37,6 +41,15 @@ impl Snapshot {
 
     /// Includes those of the machine's Node.
     pub(super) fn machine_warnings(&self, machine: &Machine) -> Vec<String> {
-        near_miss::of(machine, &self.store)
+        let node = node_of(&self.store, machine);
+        let mut all = warnings::invalid_annotations(machine, node);
+        // Those of a pool's settings are shown for the pool.
+        if machine.controller().is_none() {
+            let ctx = &ReconcileContext::new(self.view(), &self.machine_settings, machine);
+            all.extend(warnings::invalid_settings(ctx));
+            all.extend(ctx.limits.health_by_condition.idle_warning(ctx.limits.bad_conditions));
+        }
+        all.extend(near_miss::of(machine, &self.store));
+        all
     }
 }

@@ -34,7 +34,7 @@ mod tests;
 mod token;
 mod triggers;
 pub(crate) mod update_stage;
-mod warnings;
+pub(crate) mod warnings;
 mod watch_gaps;
 
 use std::collections::BTreeMap;

@@ -78,7 +78,7 @@ impl MachineState {
     ) -> Flow {
         self.dispatch_answer(ctx);
         warnings::warn_of_near_misses(ctx);
-        warnings::warn_of_invalid_settings(ctx);
+        warnings::warn_of_invalid_values(ctx);
         if ctx.machine.is_deleting() {
             return self.delete(ctx);
         }
@@ -90,7 +90,6 @@ impl MachineState {
             self.vm_check = None;
             return STOP;
         }
-        warnings::warn_of_invalid_timeout(ctx);
         shared.warnings.warn_of_idle_timeouts(ctx);
         node::correct_label(ctx)?;
         let (outage, replacements) = (shared.outage, &mut *shared.replacements);

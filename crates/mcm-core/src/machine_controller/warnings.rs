@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use mcm_api::duration;
+use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
+use mcm_api::{Machine, duration};
 
 use super::context::ReconcileContext;
+use crate::domain::description::quote;
 use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
 use crate::domain::pool_settings::InvalidSetting;
+use crate::domain::preservation::{self, period};
 use crate::domain::{near_miss, stand_in};
 use crate::object::Meta;
 
@@ -66,19 +69,42 @@ pub(super) fn warn_of_late_node(ctx: &mut ReconcileContext<'_>, is_counted: &mut
     }
 }
 
-pub(super) fn warn_of_invalid_timeout(ctx: &mut ReconcileContext<'_>) {
-    let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
-    if let Some(Err(error)) = ctx.machine.annotation(key).map(duration::parse) {
-        ctx.warn("InvalidAnnotation", format!("{key} is read as no timeout: {error}"));
+pub(super) fn warn_of_invalid_values(ctx: &mut ReconcileContext<'_>) {
+    let mut messages = invalid_annotations(ctx.machine, ctx.node);
+    messages.extend(invalid_settings(ctx));
+    messages.into_iter().for_each(|message| ctx.warn("InvalidAnnotation", message));
+}
+
+/// One message for each invalid annotation of the Machine or its Node that still has an effect.
+pub(crate) fn invalid_annotations(machine: &Machine, node: Option<&Node>) -> Vec<String> {
+    let mut messages = Vec::new();
+    if machine.is_deleting() {
+        return messages;
     }
+    let key = annotation::EFFECTIVE_CREATION_TIMEOUT;
+    if let Some(Err(error)) = machine.annotation(key).map(duration::parse) {
+        messages.push(format!("{key} is read as no timeout: {error}"));
+    }
+    let key = annotation::PRESERVE_WHEN_FAILED_FOR;
+    if let Some(Err(problem)) = period::length_when_failed(machine) {
+        messages.push(format!("{key} is invalid, and is read as until it is released: {problem}"));
+    }
+    let (key, on_node) = (annotation::PRESERVE, node.and_then(preservation::unknown_value));
+    for (kind, value) in [("Machine", preservation::unknown_value(machine)), ("Node", on_node)] {
+        let Some(value) = value else { continue };
+        messages.push(format!(
+            "{key} on the {kind} is {:?}, and is read as when-failed. Valid values are now, \
+             when-failed and false",
+            quote(&value)
+        ));
+    }
+    messages
 }
 
 /// The settings of a machine with an owner are reported for that owner.
-pub(super) fn warn_of_invalid_settings(ctx: &mut ReconcileContext<'_>) {
+pub(crate) fn invalid_settings(ctx: &ReconcileContext<'_>) -> Vec<String> {
     let invalid = ctx.limits.invalid_settings.iter().filter(|_| ctx.machine.controller().is_none());
-    for message in invalid.map(InvalidSetting::message).collect::<Vec<_>>() {
-        ctx.warn("InvalidAnnotation", message);
-    }
+    invalid.map(InvalidSetting::message).collect()
 }
 
 pub(super) fn warn_of_near_misses(ctx: &mut ReconcileContext<'_>) {

@@ -55,9 +55,13 @@ impl fmt::Display for GateWait {
             (Self::DoNotDisrupt(name), _) => write!(f, "{name} or its Node has {DO_NOT_DISRUPT}"),
             (Self::Preserved, _) => write!(f, "the machine is preserved"),
             (Self::Suspended(suspension), _) => write!(f, "{suspension}"),
+            (Self::Halted(1), _) => write!(
+                f,
+                "the rollout is halted: 1 machine of the new template has failed or turned unhealthy"
+            ),
             (Self::Halted(count), _) => write!(
                 f,
-                "the rollout is halted: {count} machine(s) of the new template have failed or \
+                "the rollout is halted: {count} machines of the new template have failed or \
                  turned unhealthy"
             ),
             (Self::Paused, _) => write!(f, "the deployment is paused"),

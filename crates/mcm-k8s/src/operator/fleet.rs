@@ -1,8 +1,8 @@
 //! Reads the deployments, sets and machines of all namespaces, with one request for each kind.
 
 use futures::future::join_all;
-use mcm_core::Object;
-use mcm_core::inspect::Fleet;
+use mcm_core::inspect::{Fleet, last_edit};
+use mcm_core::{Kind, Object};
 
 use super::{OperatorClient, OperatorError};
 use crate::client::RevisionSource;
@@ -15,7 +15,8 @@ impl OperatorClient {
     pub async fn fleet(&self) -> Result<Fleet, OperatorError> {
         let list = |kind| {
             self.control.list_at_once(kind, "", RevisionSource::WatchCache, move |it| {
-                Object::decode(kind, it)
+                let edited = (kind != Kind::Machine).then(|| last_edit(it)).flatten();
+                (Object::decode(kind, it), edited)
             })
         };
         let mut fleet = Fleet::default();
@@ -27,7 +28,7 @@ impl OperatorClient {
                 )),
                 _ => OperatorError::of(error),
             })?;
-            items.into_iter().for_each(|item| fleet.add(kind, item));
+            items.into_iter().for_each(|(item, edited)| fleet.add(kind, item, edited));
         }
         Ok(fleet)
     }

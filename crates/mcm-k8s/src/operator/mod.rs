@@ -13,7 +13,7 @@ use futures::future::{join_all, select_all};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::core::ApiResource;
-use mcm_core::inspect::{PlannedChange, Snapshot, SnapshotInput, is_relabelled};
+use mcm_core::inspect::{PlannedChange, Snapshot, SnapshotInput, is_relabelled, last_edit};
 use mcm_core::{
     Cause, HISTORY_SECRET, Kind, Object, ObjectRef, Reply, Request, Scope, Side, WatchEvent,
 };
@@ -137,7 +137,8 @@ impl OperatorClient {
         });
         let snapshots = async {
             loop {
-                input.lists = cache.lock().lists();
+                let lists = cache.lock().lists();
+                input.update(lists, Timestamp::now());
                 let snapshot = Snapshot::new(input.clone(), Timestamp::now());
                 if let ControlFlow::Break(result) = on_snapshot(&snapshot) {
                     return result;
@@ -208,23 +209,34 @@ impl OperatorClient {
     }
 
     async fn read_all(&self) -> Result<SnapshotInput, OperatorError> {
-        let others = Vec::from_iter(Snapshot::KINDS.into_iter().filter(|it| it.0 != Kind::Machine));
-        // Decoding drops `managedFields`, which tell who has written a Machine's label `node`.
-        let read = |json: &str| (Object::decode(Kind::Machine, json), is_relabelled(json));
-        let machines = self.control.list_at_once(
-            Kind::Machine,
-            self.control.namespace(),
-            RevisionSource::Etcd,
-            read,
-        );
-        let (input, listed) = tokio::join!(self.read_lists(&others), machines);
-        let (mut input, mut machines) = (input?, Vec::new());
-        for (machine, is_relabelled) in listed.map_err(OperatorError::of)? {
-            let machine = machine.map_err(OperatorError::of)?;
-            input.relabelled.extend(machine.metadata().name.clone().filter(|_| is_relabelled));
-            machines.push(machine);
+        let (own, others): (Vec<_>, Vec<_>) =
+            Snapshot::KINDS.into_iter().partition(|(_, is_required)| *is_required);
+        // Decoding drops `managedFields`, which tell who has written a Machine's label `node`, and
+        // when a pool was last changed.
+        let list = async |(kind, _): (Kind, bool)| {
+            let read = |json: &str| match kind {
+                Kind::Machine => (Object::decode(kind, json), is_relabelled(json), None),
+                _ => (Object::decode(kind, json), false, last_edit(json)),
+            };
+            let namespace = self.control.namespace();
+            (kind, self.control.list_at_once(kind, namespace, RevisionSource::Etcd, read).await)
+        };
+        let (input, lists) =
+            tokio::join!(self.read_lists(&others), join_all(own.into_iter().map(list)));
+        let lists =
+            lists.into_iter().map(|(kind, items)| Ok((kind, items.map_err(OperatorError::of)?)));
+        let lists = lists.collect::<Result<Vec<_>, OperatorError>>()?;
+        let mut input = input?;
+        for (kind, items) in lists {
+            let mut objects = Vec::new();
+            for (object, is_relabelled, edited) in items {
+                let object = object.map_err(OperatorError::of)?;
+                input.relabelled.extend(object.metadata().name.clone().filter(|_| is_relabelled));
+                input.edited.extend(object.metadata().uid.clone().zip(edited));
+                objects.push(object);
+            }
+            input.lists.push((kind, objects));
         }
-        input.lists.push((Kind::Machine, machines));
         self.read_leases(&mut input).await;
         Ok(input)
     }

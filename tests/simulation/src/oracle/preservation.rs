@@ -17,7 +17,8 @@ fn read(value: &str) -> &'static str {
 
 /// The effective preserve mode: the Node's, which outlasts the Node, or else the Machine's.
 pub(super) fn preserve_mode(machine: &Stored, node: Option<&Stored>) -> Option<&'static str> {
-    let own = machine.annotation(annotation::PRESERVE).map(read);
+    let own = machine.annotation(annotation::PRESERVE);
+    let own = own.or(machine.annotation(annotation::PRESERVE_AFTERWARDS)).map(read);
     let remembered = machine.annotation(annotation::LAST_APPLIED_NODE_PRESERVE).map(read);
     let nodes = match node {
         Some(node) => node.annotation(annotation::PRESERVE).map(read),

@@ -113,7 +113,13 @@ impl Simulation<'_> {
         let vm = self.cloud.existing().find(|(_, vm)| vm.machine == name).map(|(index, _)| index);
         let (feature, happened) = match (action, vm) {
             (MachineAction::Preserve { on_node, value }, _) => {
-                let patch = annotate(json!({annotation::PRESERVE: value}));
+                let mut changes = json!({annotation::PRESERVE: value});
+                let own = machine.annotation(annotation::PRESERVE);
+                // As the plugin does, which keeps the request that `now` displaces.
+                if !on_node && (own, value) == (Some("when-failed"), Some("now")) {
+                    changes[annotation::PRESERVE_AFTERWARDS] = json!("when-failed");
+                }
+                let patch = annotate(changes);
                 match on_node {
                     true => (Feature::PreserveNode, self.patch(Kind::Node, node, &patch)?),
                     false => (Feature::PreserveMachine, self.patch(Kind::Machine, name, &patch)?),

@@ -12,7 +12,7 @@ pub(crate) mod protection;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE};
+use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_AFTERWARDS};
 use mcm_api::keys::finalizer;
 use mcm_api::{Machine, Phase};
 
@@ -127,7 +127,7 @@ pub(crate) fn effective(machine: &Machine, node: Option<&Node>) -> Option<Preser
 /// The request that is in force. The Node's outranks the Machine's, except that a Machine's `now`
 /// beats a Node's `when-failed` or `auto-preserved`.
 pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<PreserveRequest> {
-    let (mode, source) = match (of_node(machine, node), PreserveMode::intended_by(machine)) {
+    let (mode, source) = match (of_node(machine, node), of_machine(machine)) {
         (Some(PreserveMode::WhenFailed | PreserveMode::Automatic), Some(PreserveMode::Now)) => {
             (PreserveMode::Now, PreserveSource::Machine)
         }
@@ -137,12 +137,43 @@ pub(crate) fn request(machine: &Machine, node: Option<&Node>) -> Option<Preserve
     Some(PreserveRequest { mode, source })
 }
 
+/// The mode that the Machine itself requests.
+pub(crate) fn of_machine(machine: &Machine) -> Option<PreserveMode> {
+    PreserveMode::intended_by(machine).or(afterwards(machine))
+}
+
+/// The `when-failed` that a `now` on the Machine has displaced.
+fn afterwards(machine: &Machine) -> Option<PreserveMode> {
+    let text = machine.annotation(PRESERVE_AFTERWARDS).filter(|text| !text.trim().is_empty())?;
+    let mode = PreserveMode::parse(text);
+    (mode != Some(PreserveMode::Never)).then_some(PreserveMode::WhenFailed)
+}
+
+/// Whether `when-failed` would be in force without a `now`.
+pub(crate) fn has_when_failed(machine: &Machine, node: Option<&Node>) -> bool {
+    let own = match of_machine(machine) {
+        Some(PreserveMode::Now) => afterwards(machine),
+        own => own,
+    };
+    [own, of_node(machine, node)].contains(&Some(PreserveMode::WhenFailed))
+}
+
+/// Puts a displaced `when-failed` back once `now` is gone. Any other value has replaced both.
+pub(crate) fn restore_displaced(machine: &mut Machine) {
+    match (PreserveMode::intended_by(machine), afterwards(machine)) {
+        (Some(PreserveMode::Now), _) | (_, None) => return,
+        (None, Some(mode)) => machine.set_annotation(PRESERVE, mode.as_str()),
+        (Some(_), Some(_)) => {}
+    }
+    machine.remove_annotation(PRESERVE_AFTERWARDS);
+}
+
 /// The mode that the Node requests. A copy on the Machine still counts after the Node object has
 /// gone or lost its annotation, unless the Machine's own annotation contradicts it.
 pub(crate) fn of_node(machine: &Machine, node: Option<&Node>) -> Option<PreserveMode> {
     node.and_then(PreserveMode::intended_by).or_else(|| {
         let remembered = PreserveMode::parse(last_applied(machine)?)?;
-        let own = PreserveMode::intended_by(machine);
+        let own = of_machine(machine);
         let stands = match node {
             Some(node) => remembered.preserves() && is_new_or_restored(node, machine),
             None => remembered.preserves() || own.is_none(),

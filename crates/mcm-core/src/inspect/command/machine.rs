@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{
-    KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_WHEN_FAILED_FOR,
+    KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_AFTERWARDS,
+    PRESERVE_WHEN_FAILED_FOR,
 };
 use mcm_api::{Machine, Phase};
 
@@ -50,10 +51,19 @@ impl Snapshot {
             }
             _ => "preserved".to_owned(),
         };
-        if let Some(removal) = self.pending_removal(machine) {
-            outcome = format!("{outcome}. {removal}");
-        }
+        outcome += &self.describe_sequel(machine, mode);
         Ok(PlannedChange::new(self.write_preserve_mode(machine, Some(mode), None)?, outcome))
+    }
+
+    /// What follows or cuts short a preservation in this mode, as text to append to an outcome.
+    pub(super) fn describe_sequel(&self, machine: &Machine, mode: PreserveMode) -> String {
+        let has_when_failed = preservation::has_when_failed(machine, node_of(&self.store, machine));
+        let afterwards = (mode == PreserveMode::Now && has_when_failed).then(|| {
+            let length = describe_length(machine).unwrap_or_default();
+            format!(", and after that{length} whenever it has failed")
+        });
+        let removal = self.pending_removal(machine).map(|it| format!(". {it}"));
+        afterwards.into_iter().chain(removal).collect()
     }
 
     pub(super) fn release(&self, machine: &Machine) -> CommandResult {
@@ -79,7 +89,8 @@ impl Snapshot {
         }
         let mode = preservation::effective(machine, node_of(&self.store, machine));
         if !mode.is_some_and(PreserveMode::preserves) && preservation::expiry(machine).is_none() {
-            return Ok(PlannedChange::new([], "is neither preserved nor retained"));
+            let tidying = Step::edit(machine, withdraw_requests);
+            return Ok(PlannedChange::new(tidying, "is neither preserved nor retained"));
         }
         let consequence = describe(on_failure.final_state);
         // A failed machine gets `preserve=false`, or its set might preserve it again automatically.
@@ -112,6 +123,7 @@ impl Snapshot {
 
     /// Prefers the Machine, where the write conflicts with a concurrent deletion by its set. An
     /// annotation on the Node takes precedence, so a Node that has or had one is written instead.
+    /// `now` erases no `when-failed`, and a release erases every request.
     ///
     /// `length` is that of a period which `when-failed` begins. It always goes on the Machine.
     pub(super) fn write_preserve_mode(
@@ -135,26 +147,45 @@ impl Snapshot {
         if !self.has_nodes && follows_node {
             return refuse(machine, "follows an annotation on its Node; give --target-kubeconfig");
         }
-        let write_length = |machine: &mut Machine| {
-            if length.is_some() || !mode.is_some_and(PreserveMode::preserves) {
-                machine.set_or_remove_annotation(PRESERVE_WHEN_FAILED_FOR, length);
-            }
+        let is_now = mode == Some(PreserveMode::Now);
+        let prepare = |machine: &mut Machine| match length {
+            _ if !mode.is_some_and(PreserveMode::preserves) => withdraw_requests(machine),
+            Some(length) => machine.set_annotation(PRESERVE_WHEN_FAILED_FOR, length),
+            None => {}
         };
+        // The Machine's `now` outranks the Node's `when-failed`, which can therefore stay.
+        let spares_node =
+            is_now && preservation::of_node(machine, node) == Some(PreserveMode::WhenFailed);
         let on_machine = Step::edit(machine, |machine| {
-            write_length(machine);
+            prepare(machine);
+            if is_now && preservation::of_machine(machine) == Some(PreserveMode::WhenFailed) {
+                machine.set_annotation(PRESERVE_AFTERWARDS, PreserveMode::WhenFailed.as_str());
+            }
             machine.set_or_remove_annotation(PRESERVE, wanted);
-            // Otherwise the last value of a deleted Node would apply again.
-            machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+            if !spares_node {
+                // Otherwise the last value of a deleted Node would apply again.
+                machine.remove_annotation(LAST_APPLIED_NODE_PRESERVE);
+            }
         });
         let is_annotated = |node: &Node| node.annotation(PRESERVE).is_some_and(|it| !it.is_empty());
-        let Some(node) = node.filter(|node| follows_node || is_annotated(node)) else {
+        let Some(node) = node.filter(|it| !spares_node && (follows_node || is_annotated(it)))
+        else {
             return Ok(Vec::from_iter(on_machine));
         };
         let on_node = Step::edit(node, |node| node.set_or_remove_annotation(PRESERVE, wanted));
-        Ok(match length {
-            // The length comes first, or a period could begin without it.
-            Some(_) => Step::edit(machine, write_length).into_iter().chain(on_node).collect(),
-            None => on_node.into_iter().chain(on_machine.filter(|_| mode.is_none())).collect(),
+        Ok(match mode {
+            // The Machine comes first, or a period could begin without its length.
+            Some(_) => Step::edit(machine, prepare).into_iter().chain(on_node).collect(),
+            None => on_node.into_iter().chain(on_machine).collect(),
         })
     }
+}
+
+/// Removes all that asks for a preservation on the Machine, or looks as if it did.
+fn withdraw_requests(machine: &mut Machine) {
+    if preservation::of_machine(machine).is_some_and(PreserveMode::preserves) {
+        machine.remove_annotation(PRESERVE);
+    }
+    machine.remove_annotation(PRESERVE_AFTERWARDS);
+    machine.remove_annotation(PRESERVE_WHEN_FAILED_FOR);
 }

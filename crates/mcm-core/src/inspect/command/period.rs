@@ -51,19 +51,25 @@ impl Snapshot {
         length: &PreservationLength,
         from: Timestamp,
     ) -> CommandResult {
+        let is_for_failure = mode == PreserveMode::WhenFailed;
+        let node = node_of(&self.store, machine);
+        let current = preservation::effective(machine, node);
+        // A machine that `when-failed` preserves keeps that mode, and only its expiry moves.
+        let mode = match (machine.phase(), current) {
+            (Phase::Failed, Some(PreserveMode::WhenFailed)) => PreserveMode::WhenFailed,
+            _ => mode,
+        };
         // What refuses a plain `preserve` refuses this too.
         self.preserve(machine, mode)?;
-        let is_for_failure = mode == PreserveMode::WhenFailed;
-        let current = preservation::effective(machine, node_of(&self.store, machine));
         if is_for_failure && current == Some(PreserveMode::Now) {
             let why = "is preserved already; leave out --when-failed to move the end of that";
             return refuse(machine, why);
         }
         let text = is_for_failure.then_some(length.text.as_str());
         let steps = self.write_preserve_mode(machine, Some(mode), text)?;
-        let removal = self.pending_removal(machine).map(|it| format!(". {it}")).unwrap_or_default();
+        let sequel = self.describe_sequel(machine, mode);
         if is_for_failure && *machine.phase() != Phase::Failed {
-            let outcome = format!("is preserved for {} whenever it fails{removal}", length.text);
+            let outcome = format!("is preserved for {} whenever it fails{sequel}", length.text);
             return Ok(PlannedChange::new(steps, outcome));
         }
         // Rounded up, so that the preservation is never shorter than asked for.
@@ -71,7 +77,8 @@ impl Snapshot {
         if until <= self.now {
             return refuse(machine, &format!("is not changed, because {until} has passed"));
         }
-        let outcome = format!("is preserved until {until}{removal}");
+        let unless = if mode == PreserveMode::WhenFailed { ", unless it recovers" } else { "" };
+        let outcome = format!("is preserved until {until}{unless}{sequel}");
         let set_expiry = |machine: &mut Machine| {
             let status = machine.status.get_or_insert_default();
             status.current_status.preserve_expiry_time = Some(stamp(until));
@@ -82,7 +89,12 @@ impl Snapshot {
             true => PlannedChange::new(Step::edit_status(machine, set_expiry), outcome),
             false => PlannedChange { is_partial: true, ..PlannedChange::new(steps, outcome) },
         };
-        let later = preservation::expiry(machine).filter(|present| until < *present);
+        let is_followed = mode == PreserveMode::Now && preservation::has_when_failed(machine, node);
+        // `when-failed` takes over from `now`, but protects only a failure, and for a time.
+        let is_safe = is_followed
+            && *machine.phase() != Phase::Failed
+            && self.pending_removal(machine).is_none();
+        let later = preservation::expiry(machine).filter(|present| until < *present && !is_safe);
         let Some((present, risk)) = later.zip(self.risk_without_preservation(machine)) else {
             return Ok(change);
         };
@@ -90,8 +102,9 @@ impl Snapshot {
             true => "its release".to_owned(),
             false => present.to_string(),
         };
+        let then = if is_followed { " A period of when-failed follows." } else { "" };
         let warning =
-            format!("The preservation then ends at {until}, and not at {present}. {risk}");
+            format!("The preservation then ends at {until}, and not at {present}.{then} {risk}");
         Ok(change.risking(&[machine], &warning, &self.store))
     }
 

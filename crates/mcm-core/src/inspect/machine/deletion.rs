@@ -1,5 +1,6 @@
 //! Explains a machine that is being deleted or drained.
 
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use mcm_api::OperationState;
 use mcm_api::keys::annotation::{DRAIN, PRE_DRAIN_HOOK_PREFIX};
@@ -11,10 +12,15 @@ use crate::domain::conditions;
 use crate::domain::description::{self, DeletionStep};
 use crate::inspect::{Explanation, class};
 use crate::machine_controller::context::{ReconcileContext, instance_hooks};
-use crate::machine_controller::drain::force_times;
 use crate::machine_controller::drain::load_balancer::LoadBalancerWait;
+use crate::machine_controller::drain::{force_times, stored_first_try};
 use crate::object::time::{after, minutes};
 use crate::object::{Meta, is_object_name};
+
+/// As long as the alert `MachineDrainStuck` waits.
+const LONG_DRAIN: SignedDuration = minutes(30);
+/// Some clouds take several minutes to delete a VM.
+const LONG_STEP: SignedDuration = minutes(15);
 
 pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
     let (machine, operation) = (ctx.machine, ctx.operation());
@@ -39,7 +45,6 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             return;
         }
     }
-    let since = machine.deleted().unwrap_or(ctx.now);
     let before_drain = ctx.hooks(PRE_DRAIN_HOOK_PREFIX);
     let before_vm = ctx.vm_hooks();
     // The description stays until the deletion is next blocked, so it may name a removed hook, or
@@ -48,7 +53,10 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         && !description::says_hook_holds(operation)
         && !description::says_suspended(operation);
     let note = if has_note { DeletionStep::note_in(operation) } else { "" };
-    let written = operation.last_update_time.as_ref().map_or(since, |time| time.0);
+    // Without the Node or the flags, only the description tells of the load balancers.
+    let stored_end = description::load_balancers_end(operation);
+    let written = last_progress(ctx).max(stored_end).unwrap_or(ctx.now);
+    let is_slow = ctx.now > after(written, LONG_STEP);
     let load_balancers = LoadBalancerWait::of(ctx);
     if let LoadBalancerWait::Until(end) = load_balancers {
         answer.timeout("wait for the load balancers", end, "they no longer keep the VM");
@@ -69,7 +77,7 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
             }
             answer.events("Fix the cause that the message names. See what else has blocked it");
         }
-    } else if step == DeletionStep::Drain && ctx.is_force_deleted() {
+    } else if step == DeletionStep::Drain && ctx.is_force_deleted() && !is_slow {
         answer.state("Draining", "The pods are being deleted, regardless of disruption budgets.");
     } else if step == DeletionStep::Drain {
         drain(ctx, has_note, answer);
@@ -95,17 +103,29 @@ pub(super) fn explain(ctx: &ReconcileContext<'_>, answer: &mut Explanation) {
         } else {
             answer.advice("Check that machine-controller may write to the target cluster");
         }
-    } else if step == DeletionStep::DeleteVm && load_balancers != LoadBalancerWait::Over {
+    } else if step == DeletionStep::DeleteVm
+        && match load_balancers {
+            LoadBalancerWait::Until(_) => true,
+            LoadBalancerWait::NotBegun => !is_slow,
+            LoadBalancerWait::Over => stored_end.is_some_and(|end| ctx.now < end),
+        }
+    {
         answer.state("Deleting", "The Node is drained, and is leaving the load balancers.");
         answer.waits_for("The load balancers to end their connections to the Node.");
-    } else if !note.is_empty() && ctx.now > after(written, minutes(1)) {
+    } else if is_slow || (!note.is_empty() && ctx.now > after(written, minutes(1))) {
         let state = format!("The deletion has not progressed since {written}. {note}");
-        answer.problem("DeleteSlow", state);
+        answer.problem("DeleteSlow", state.trim_end()).is_routine = !is_slow;
         answer.next("The controller keeps trying. No timeout runs.");
         answer.events("Check that machine-controller runs, and see what it has reported");
     } else {
         answer.state("Deleting", format!("The machine is being deleted. {note}").trim_end());
     }
+}
+
+/// When a deleted machine's status last told of a step, or else when it was deleted.
+fn last_progress(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
+    let written = ctx.operation().last_update_time.as_ref().map(|time| time.0);
+    ctx.machine.deleted().map(|deleted| written.map_or(deleted, |it| it.max(deleted)))
 }
 
 fn suggest_force(ctx: &ReconcileContext<'_>, advice: &str, answer: &mut Explanation) {
@@ -137,14 +157,25 @@ pub(super) fn drain(ctx: &ReconcileContext<'_>, has_note: bool, answer: &mut Exp
     let note = if has_note { DeletionStep::note_in(ctx.operation()) } else { "" };
     let node = ctx.machine.node_name().unwrap_or_default();
     answer.waits_for(format!("The pods of Node {node} to leave."));
-    if note.is_empty() {
-        answer.state("Draining", "The Node is being drained.");
+    let operation = ctx.operation();
+    let has_failed = has_note && operation.state == OperationState::Failed;
+    let is_asked_for = has_note && description::says_only_completion_is_awaited(operation);
+    let began = stored_first_try(ctx).or_else(|| last_progress(ctx));
+    if let Some(began) =
+        began.filter(|it| !has_failed && !is_asked_for && ctx.now > after(*it, LONG_DRAIN))
+    {
+        let state = format!("The drain has lasted since {began}. {note}");
+        answer.problem("DrainBlocked", state.trim_end());
+    } else if !note.is_empty() && description::says_drain_is_blocked(operation) {
+        // A budget that lets pods go one by one refuses evictions in every rollout.
+        answer.problem("DrainBlocked", note).is_routine = !has_failed;
     } else {
-        answer.problem("DrainBlocked", note);
-        if is_object_name(node) {
-            let command = format!("kubectl get pods -A --field-selector spec.nodeName={node}");
-            answer.target_command("In the target cluster, see which pods are left", command);
-        }
+        let state = format!("The Node is being drained. {note}");
+        answer.state("Draining", state.trim_end()).is_routine = !note.is_empty();
+    }
+    if (answer.is_problem || !note.is_empty()) && is_object_name(node) {
+        let command = format!("kubectl get pods -A --field-selector spec.nodeName={node}");
+        answer.target_command("In the target cluster, see which pods are left", command);
     }
     if has_note && description::says_budget_refuses(ctx.operation()) {
         answer.next(format!(

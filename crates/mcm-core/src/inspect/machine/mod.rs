@@ -18,8 +18,9 @@ use crate::object::{Kind, Meta, Scope, is_object_name};
 use crate::plan::{CONTINUE, Flow, STOP, stop_if};
 
 impl Snapshot {
-    /// Leaves out what becomes of a failed machine, which its set decides.
-    pub(super) fn explain_own_state(&self, machine: &Machine) -> Explanation {
+    /// Leaves out what becomes of a failed machine, which its set decides. Also returns what the
+    /// machine controller has left undone, if anything.
+    pub(super) fn explain_own_state(&self, machine: &Machine) -> (Explanation, Option<String>) {
         let mut explanation = Explanation::of(machine);
         let answer = &mut explanation;
         let ctx = &mut ReconcileContext::new(self.view(), &self.machine_settings, machine);
@@ -37,7 +38,8 @@ impl Snapshot {
         } else {
             self.explain_phase(ctx, answer);
         }
-        explanation
+        let stall = self.stall_of_machine(ctx, &explanation);
+        (explanation, stall)
     }
 
     fn explain_phase(&self, ctx: &mut ReconcileContext<'_>, answer: &mut Explanation) {

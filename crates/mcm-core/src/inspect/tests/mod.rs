@@ -4,6 +4,7 @@ mod commands;
 mod deployments;
 mod disruption;
 mod drain_settings;
+mod drains;
 mod failure_handling;
 mod history;
 mod machines;
@@ -14,8 +15,10 @@ mod remedies;
 mod retry;
 mod rollouts;
 mod silence;
+mod stalls;
 mod status;
 mod suspension;
+mod warnings;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;

@@ -1,12 +1,12 @@
 //! `preserve --for`, against the machine controller's own handling of the expiry.
 
-use mcm_api::keys::annotation::{PRESERVE, PRESERVE_WHEN_FAILED_FOR};
+use mcm_api::keys::annotation::{PRESERVE, PRESERVE_AFTERWARDS, PRESERVE_WHEN_FAILED_FOR};
 use proptest::prelude::*;
 
 use super::commands::{after, apply_change};
 use super::machines::{harness, run, set_ready};
 use super::*;
-use crate::domain::preservation::expiry;
+use crate::domain::preservation::{PreserveMode, effective, expiry};
 use crate::inspect::command::CommandResult;
 use crate::object::time::minutes;
 
@@ -91,6 +91,128 @@ fn with_when_failed_the_time_counts_from_the_failure_or_else_from_now() {
     }
 }
 
+/// A machine with `when-failed` for two hours, on each of these kinds.
+fn guarded(kinds: &[Kind]) -> Harness {
+    let mut harness = harness();
+    run(&mut harness, "m");
+    harness.apply(Kind::Machine, "m", annotations(PRESERVE_WHEN_FAILED_FOR, "2h"));
+    kinds.iter().for_each(|kind| harness.apply(*kind, "m", annotations(PRESERVE, "when-failed")));
+    harness.run_until_idle();
+    harness
+}
+
+const PLACES: [&[Kind]; 3] = [&[Kind::Machine], &[Kind::Node], &[Kind::Machine, Kind::Node]];
+
+fn fail(harness: &mut Harness) {
+    set_ready(harness, "m", "False");
+    harness.advance(minutes(3));
+}
+
+fn command(harness: &mut Harness, command: OperatorCommand) -> PlannedChange {
+    let change = snapshot(harness).plan(command, "m").unwrap();
+    apply_change(harness, &change);
+    harness.run_until_idle();
+    change
+}
+
+fn mode(harness: &Harness) -> Option<PreserveMode> {
+    effective(&harness.get("m").unwrap(), harness.get::<Node>("m").as_ref())
+}
+
+#[test]
+fn when_failed_is_in_force_again_when_now_ends() {
+    for kinds in PLACES {
+        for (length, fails_meanwhile) in
+            [(None, false), (None, true), (Some("10m"), false), (Some("10m"), true)]
+        {
+            let case = format!("{kinds:?}, {length:?}, {fails_meanwhile}");
+            let mut harness = guarded(kinds);
+            // The second command must not lose what the first has kept.
+            for _ in 0..2 {
+                match length {
+                    Some(length) => preserve(&mut harness, length, false, 1),
+                    None => {
+                        let change = command(&mut harness, OperatorCommand::Preserve);
+                        assert_mentions(
+                            &change.outcome,
+                            "after that for 2h whenever it has failed",
+                        );
+                        assert_eq!(change.warning, None);
+                    }
+                }
+            }
+            assert_mentions(&explain(&harness, "m").timeouts, "when-failed applies again");
+            let until = end(&harness).unwrap();
+            if fails_meanwhile {
+                fail(&mut harness);
+            }
+            harness.advance(until.duration_since(harness.now));
+            assert_eq!(mode(&harness), Some(PreserveMode::WhenFailed), "{case}");
+            assert_eq!(harness.get::<Machine>("m").unwrap().annotation(PRESERVE_AFTERWARDS), None);
+            if !fails_meanwhile {
+                assert_eq!(end(&harness), None, "{case}");
+                fail(&mut harness);
+            }
+            assert_eq!(end(&harness), Some(harness.now + minutes(120)), "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_displaced_when_failed_outlasts_a_withdrawn_now_but_not_a_refusal() {
+    for (value, want) in
+        [(Value::Null, PreserveMode::WhenFailed), (json!("false"), PreserveMode::Never)]
+    {
+        let mut harness = guarded(&[Kind::Machine]);
+        command(&mut harness, OperatorCommand::Preserve);
+        harness.annotate(Kind::Machine, "m", json!({PRESERVE: value}));
+        assert_eq!(mode(&harness), Some(want));
+        harness.run_until_idle();
+        let machine = harness.get::<Machine>("m").unwrap();
+        let stored = [PRESERVE, PRESERVE_AFTERWARDS].map(|key| machine.annotation(key));
+        assert_eq!(stored, [Some(want.as_str()), None]);
+    }
+}
+
+#[test]
+fn a_failed_machine_keeps_its_mode_and_only_its_expiry_moves() {
+    for kinds in PLACES {
+        let mut harness = guarded(kinds);
+        fail(&mut harness);
+        let annotations = |it: &Harness| {
+            [Kind::Machine, Kind::Node]
+                .map(|kind| it.json(kind, "m")["metadata"]["annotations"].clone())
+        };
+        let before = annotations(&harness);
+        preserve(&mut harness, "9h", false, 1);
+        assert_eq!(end(&harness), Some(harness.now + minutes(540) + seconds(1)), "{kinds:?}");
+        assert_eq!(annotations(&harness), before, "{kinds:?}");
+    }
+}
+
+#[test]
+fn a_release_leaves_nothing_that_looks_like_a_request() {
+    for kinds in PLACES {
+        for (has_now, has_failed) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut harness = guarded(kinds);
+            if has_now {
+                command(&mut harness, OperatorCommand::Preserve);
+            }
+            if has_failed {
+                fail(&mut harness);
+            }
+            command(&mut harness, OperatorCommand::Release);
+            assert_eq!(end(&harness), None);
+            for kind in [Kind::Machine, Kind::Node] {
+                let left = &harness.json(kind, "m")["metadata"]["annotations"];
+                let asks = |key| left[key].as_str().is_some_and(|value| value != "false");
+                let keys = [PRESERVE, PRESERVE_AFTERWARDS, PRESERVE_WHEN_FAILED_FOR];
+                assert!(!keys.into_iter().any(asks), "{kinds:?}, {has_now}, {has_failed}: {left}");
+            }
+        }
+    }
+}
+
 #[test]
 fn a_release_takes_the_length_away() {
     let (mut harness, name) = after("");
@@ -113,6 +235,7 @@ fn only_a_change_that_brings_a_deletion_nearer_asks() {
         ("preserve unhealthy", "1h", true),
         ("preserve fail", "3h", false),
         ("preserve", "1h", false),
+        ("when-failed unhealthy", "1h", false),
         ("retain preserve fail", "1h", false),
     ] {
         let (mut harness, name) = after(steps);

@@ -91,3 +91,18 @@ fn an_unfinished_rollout_names_what_it_waits_for() {
         mentions.iter().for_each(|it| assert_mentions(&waits(&harness), &it.replace("OLD", &old)));
     }
 }
+
+#[test]
+fn the_list_of_waits_has_whole_sentences_and_leaves_the_gates_reason_to_the_headline() {
+    let (mut harness, [name, _]) = pool(annotations(ROLLOUT_CANARY, "1"));
+    harness.roll_to("b");
+    converge(&mut harness);
+    let operation = json!({"errorCode": "Internal", "description": "no disk"});
+    harness.apply(Kind::Machine, &name, json!({"status": {"lastOperation": operation}}));
+    set_phase(&mut harness, &name, "CrashLoopBackOff");
+    let rollout = snapshot(&harness).rollout(POOL).unwrap();
+    assert_mentions(&rollout.waits_for, "no disk. Waits for:");
+    assert_mentions(&rollout.waits_for, "Still old:");
+    let why = rollout.wait.unwrap();
+    assert!(!rollout.waits_for.concat().contains(&why), "{:?}", rollout.waits_for);
+}

@@ -8,7 +8,7 @@ fn fleet(harness: &Harness, namespaces: &[&str]) -> Fleet {
     fn add<K: Typed>(fleet: &mut Fleet, harness: &Harness, namespace: &str) {
         for mut object in harness.all::<K>() {
             object.meta_mut().namespace = Some(namespace.to_owned());
-            fleet.add(K::KIND, Object::decode(K::KIND, &json!(object).to_string()));
+            fleet.add(K::KIND, Object::decode(K::KIND, &json!(object).to_string()), None);
         }
     }
     let mut fleet = Fleet::default();
@@ -20,7 +20,7 @@ fn fleet(harness: &Harness, namespaces: &[&str]) -> Fleet {
     fleet
 }
 
-fn survey(harness: &Harness) -> StatusReport {
+pub(super) fn survey(harness: &Harness) -> StatusReport {
     fleet(harness, &["a"]).status(&StatusQuery::default(), harness.now)
 }
 
@@ -79,7 +79,7 @@ fn a_fleet_keeps_namesakes_apart_and_hides_nothing_behind_an_unreadable_object()
         "spec": {"replicas": "many"},
     });
     for json in [damaged.to_string(), "{}".to_owned()] {
-        all.add(Kind::MachineDeployment, Object::decode(Kind::MachineDeployment, &json));
+        all.add(Kind::MachineDeployment, Object::decode(Kind::MachineDeployment, &json), None);
     }
     let report = all.status(&StatusQuery::default(), harness.now);
     let rows =
@@ -120,20 +120,6 @@ fn a_fleet_shows_a_halt_that_comes_from_a_flag() {
     converge(&mut harness);
     let row = &survey(&harness).rows[0];
     assert_eq!((row.reason, row.amiss), ("RolloutHalted", true), "{row:#?}");
-}
-
-#[test]
-fn work_that_no_controller_begins_is_a_problem_after_a_while() {
-    let (mut harness, _) = pool(json!({}));
-    harness.apply(Kind::MachineDeployment, POOL, json!({"spec": {"replicas": 3}}));
-    let class = json!({"kind": "MachineClass", "name": "a"});
-    harness.apply(Kind::Machine, "stray", json!({"spec": {"class": class}}));
-    assert_eq!(survey(&harness).amiss, 0);
-    harness.now += minutes(6);
-    let report = survey(&harness);
-    assert_mentions(&report.rows[0], "It lacks 1 of its machines");
-    assert_mentions(&report.rows[1], "No machine controller has begun");
-    assert_eq!(report.amiss, 2);
 }
 
 #[test]

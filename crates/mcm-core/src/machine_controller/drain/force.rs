@@ -8,6 +8,7 @@ use mcm_api::keys::label;
 
 use super::record::DrainRecord;
 use super::{Blocker, DrainSpec, Progress, has_removed, pods};
+use crate::domain::description::counted;
 use crate::domain::drain_rules::is_skipped;
 use crate::domain::{conditions, workload};
 use crate::machine_controller::context::ReconcileContext;
@@ -48,9 +49,11 @@ pub(super) fn reason(
 /// When the drain times out, if its first try is stored, and when its Node counts as dead, if that
 /// is down.
 pub(crate) fn force_times(ctx: &ReconcileContext<'_>) -> (Option<Timestamp>, Option<Timestamp>) {
-    let first_try =
-        DrainPurpose::ALL.into_iter().find_map(|purpose| ctx.drain_times().first_try(purpose));
-    (first_try.map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
+    (stored_first_try(ctx).map(|at| after(at, ctx.limits.drain)), dead_from(ctx))
+}
+
+pub(crate) fn stored_first_try(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
+    DrainPurpose::ALL.into_iter().find_map(|purpose| ctx.drain_times().first_try(purpose))
 }
 
 pub(super) fn dead_from(ctx: &ReconcileContext<'_>) -> Option<Timestamp> {
@@ -130,7 +133,8 @@ fn announce(ctx: &mut ReconcileContext<'_>, force: ForceReason, pods: usize) {
         ForceReason::NodeIsDead => "the Node has been dead for over 5 minutes",
     };
     if pods > 0 {
-        let message = format!("Deleting {pods} pod(s) regardless of disruption budgets: {why}");
+        let pods = counted(pods, "pod");
+        let message = format!("Deleting {pods} regardless of disruption budgets: {why}");
         ctx.plan.report(Event::warning(ctx.machine, "DrainForced", message));
     }
 }

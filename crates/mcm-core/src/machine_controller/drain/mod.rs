@@ -19,8 +19,8 @@ mod wait_reasons;
 use jiff::Timestamp;
 
 pub(crate) use self::blocker::Blocker;
-pub(crate) use self::force::force_times;
 use self::force::{ForceReason, ForcedDrain};
+pub(crate) use self::force::{force_times, stored_first_try};
 use self::graceful::GracefulDrain;
 pub(crate) use self::record::{remaining, remove_outdated_record};
 use super::context::ReconcileContext;

@@ -129,7 +129,8 @@ impl TrackedPod {
                 return Step::evict(pod);
             }
             let (name, count) = (workload::full_name(pod), self.refusals);
-            let message = format!("Deleted pod {name} after {count} refused eviction(s)");
+            let evictions = if count == 1 { "eviction" } else { "evictions" };
+            let message = format!("Deleted pod {name} after {count} refused {evictions}");
             Step::delete_at_once(pod).then(Event::warning(ctx.machine, "DrainForced", message))
         })
     }

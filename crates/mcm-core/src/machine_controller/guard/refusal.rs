@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 
+use crate::domain::description::counted;
+
 use crate::domain::description::quote;
 use crate::domain::suspension::Suspension;
 use crate::plan::ApiError;
@@ -32,7 +34,7 @@ pub(crate) enum Refusal {
     LoadBalancersDrain(Timestamp),
     #[error("it has the name of Machine {machine}, which has the hook {hooks}")]
     TwinOfHooked { machine: String, hooks: String },
-    #[error("its Node {node} has {pods} pod(s). Drain the Node to have the VM deleted")]
+    #[error("its Node {node} has {}. Drain the Node to have the VM deleted", counted(*.pods, "pod"))]
     NotDrained { node: String, pods: usize },
     #[error(
         "Node {0} has pods and runs on a second VM of this machine, which the driver may delete \

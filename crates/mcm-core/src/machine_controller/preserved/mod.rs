@@ -15,7 +15,6 @@ use mcm_api::keys::annotation::{
 use self::node::DesiredNodeState;
 use super::context::ReconcileContext;
 use super::drain::{Drain, DrainUse};
-use crate::domain::description::quote;
 use crate::domain::preservation::decision::{Expiry, PreservationAction};
 use crate::domain::preservation::{
     PreserveMode, PreserveRequest, PreserveSource, decision, period,
@@ -33,7 +32,6 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
     if ctx.is_writing_status() {
         return paused;
     }
-    warn_of_unknown_values(ctx);
     let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
     // Change nothing until the phase of a restored machine is known again.
     if preservation::is_restored_failure(machine, node) {
@@ -88,6 +86,7 @@ pub(super) fn reconcile(ctx: &mut ReconcileContext<'_>, drain: &mut Drain) -> Dr
 fn record_requests(ctx: &mut ReconcileContext<'_>, active: Option<PreserveRequest>) -> Flow {
     let (machine, node, now) = (ctx.machine, ctx.node, ctx.now);
     ctx.edit(|machine| {
+        preservation::restore_displaced(machine);
         node.into_iter().for_each(|node| preservation::copy_node_request(machine, node));
         period::record(machine, active, now);
     })?;
@@ -118,6 +117,7 @@ fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> F
     }
     ctx.edit(|machine| {
         machine.remove_annotation(key);
+        preservation::restore_displaced(machine);
         // The length stays for a second `when-failed`, which the expired request has hidden.
         if request.mode == PreserveMode::WhenFailed && PreserveMode::on(machine).is_none() {
             machine.remove_annotation(PRESERVE_WHEN_FAILED_FOR);
@@ -160,24 +160,4 @@ fn end(ctx: &mut ReconcileContext<'_>, until: Timestamp, failed: bool) {
     }
     let step = ctx.status_step(|status| status.current_status.preserve_expiry_time = None);
     ctx.plan.push(step.map(|step| step.then(event)));
-}
-
-fn warn_of_unknown_values(ctx: &mut ReconcileContext<'_>) {
-    if let Some(Err(problem)) = period::length_when_failed(ctx.machine) {
-        let message = format!(
-            "{PRESERVE_WHEN_FAILED_FOR} is invalid, and is read as until it is released: {problem}"
-        );
-        ctx.warn("InvalidAnnotation", message);
-    }
-    let on_node = ctx.node.and_then(preservation::unknown_value);
-    for (kind, value) in [("Machine", preservation::unknown_value(ctx.machine)), ("Node", on_node)]
-    {
-        let Some(value) = value else { continue };
-        let message = format!(
-            "{PRESERVE} on the {kind} is {:?}, and is read as when-failed. Valid values are now, \
-             when-failed and false",
-            quote(&value)
-        );
-        ctx.warn("InvalidAnnotation", message);
-    }
 }

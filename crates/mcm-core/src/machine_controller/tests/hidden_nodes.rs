@@ -239,6 +239,6 @@ fn pods_that_are_bound_to_the_name_of_a_machine_without_a_node_keep_its_vm() {
     let mut world = pending_machine_with_node_name("");
     world.apply(Kind::Pod, "database", json!({"spec": {"nodeName": "m"}}));
     world.remove("m");
-    world.assert_description("m", "1 pod(s)");
+    world.assert_description("m", "has 1 pod.");
     assert_eq!(world.cloud().vms.len(), 1);
 }
