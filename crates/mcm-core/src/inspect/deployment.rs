@@ -135,6 +135,7 @@ impl Snapshot {
         self.list_unready_machines(summary, &mut out);
         self.list_replacements(deployment, summary, &mut out);
         out.next.extend(numbers::canary(summary));
+        out.next.extend(numbers::skipped_canary(summary));
         let machines = || summary.sets.iter().flat_map(|set| &set.machines);
         if out.waits_for.is_empty() {
             out.waits_for = self.rollout_waits(deployment, summary);
@@ -280,7 +281,7 @@ fn explain_progress(
     } else if let Some(wait) = gate_wait(summary) {
         let (reason, state) = match wait {
             GateWait::Suspended(_) => ("RolloutWaiting", "The rollout waits".to_owned()),
-            GateWait::Soak(_) => ("Soaking", format!("The rollout waits, because {wait}")),
+            GateWait::Soak(Some(_)) => ("Soaking", format!("The rollout waits, because {wait}")),
             _ => ("RolloutWaiting", format!("The rollout waits, because {wait}")),
         };
         out.state(reason, format!("{state}: {rollout}."));

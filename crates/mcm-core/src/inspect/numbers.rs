@@ -10,6 +10,7 @@ use crate::machine_controller::health::outage::{BrakeReading, OutageBrake};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
 use crate::set_controller::machine_set::auto_preservation;
+use crate::set_controller::strategy::UpdateMethod;
 use crate::store::{children, owner_of};
 
 /// `None` if the brake is disabled, or does not count the machine.
@@ -67,6 +68,27 @@ impl Snapshot {
             ));
         }
     }
+}
+
+/// Why the pool's canary does not apply to what the pool is doing, if it has one.
+pub(super) fn skipped_canary(summary: &DeploymentSummary<'_>) -> Option<String> {
+    let pacing = &summary.pacing;
+    if pacing.gate.settings.canary.is_none() || summary.validation_error.is_some() {
+        return None;
+    }
+    let why = if summary.old_machines().next().is_none() {
+        let is_starting = summary.sets.iter().all(|set| set.available == 0) && !summary.is_complete;
+        is_starting.then_some("the pool has no old machine that it could protect")?
+    } else if summary.limits.method == UpdateMethod::Recreate {
+        "the strategy Recreate removes all old machines first"
+    } else if summary.limits.method == UpdateMethod::InPlaceManual {
+        "you select the Nodes of a Manual update yourself"
+    } else if pacing.record.as_ref()?.returning {
+        "this rollout goes back to a revision whose machines were still running"
+    } else {
+        return None;
+    };
+    Some(format!("The canary does not apply, because {why}."))
 }
 
 /// How far the canaries are, and how near the rollout is to a halt.

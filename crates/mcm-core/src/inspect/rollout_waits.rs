@@ -23,6 +23,8 @@ impl Snapshot {
     ) -> Vec<String> {
         if summary.is_complete {
             return Vec::new();
+        } else if summary.validation_error.is_some() && !deployment.is_deleting() {
+            return vec!["An operator must correct what is invalid.".to_owned()];
         } else if !summary.is_observed {
             return vec!["machineset-controller has yet to act on the latest change.".to_owned()];
         }

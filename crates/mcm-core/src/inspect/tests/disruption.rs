@@ -9,7 +9,7 @@ use mcm_api::keys::annotation::{
 use super::commands::apply_change;
 use super::*;
 use crate::object::time::minutes;
-use crate::testing::pool::{manifest, rolling};
+use crate::testing::pool::{in_place, manifest, rolling};
 
 /// The tests begin at midnight.
 const AT_NOON: &str = "0 12 * * * 1h";
@@ -102,6 +102,94 @@ fn a_rollout_is_halted_until_it_is_resumed_or_undone() {
         converge(&mut harness);
         assert_eq!(explain(&harness, POOL).reason, "Complete");
         assert!(harness.all::<Machine>().iter().all(|it| it.spec.class.name == class));
+    }
+}
+
+#[test]
+fn a_pool_is_soaking_only_while_its_canaries_run() {
+    let (mut harness, _) = pool_with(json!({ROLLOUT_CANARY: "1"}));
+    let reason = |harness: &Harness| snapshot(harness).status_tree(None).unwrap()[0].reason;
+    harness.start_rollout("b");
+    assert_eq!(reason(&harness), "RolloutWaiting");
+    converge(&mut harness);
+    assert_eq!(reason(&harness), "Soaking");
+}
+
+#[test]
+fn a_canary_that_does_not_apply_is_explained() {
+    let recreate = json!({"type": "Recreate", "rollingUpdate": null});
+    let to = |class| json!({"template": {"spec": {"class": {"name": class}}}});
+    let by = |strategy| merged(to("b"), json!({"strategy": strategy}));
+    for (changes, why) in [
+        (vec![json!({})], None),
+        (vec![json!({"replicas": 3})], None),
+        (vec![to("b")], None),
+        (vec![to("b"), to("a")], Some("this rollout goes back")),
+        (vec![by(recreate)], Some("the strategy Recreate")),
+        (vec![by(in_place("Manual", 0, 1))], Some("you select the Nodes")),
+        (vec![json!({"replicas": 0}), json!({"replicas": 2})], Some("the pool has no old")),
+    ] {
+        for canary in ["1", "none"] {
+            let (mut harness, _) = pool_with(json!({ROLLOUT_CANARY: canary}));
+            for change in &changes {
+                harness.change_deployment(change.clone());
+                harness.run_briefly();
+            }
+            let next = explain(&harness, POOL).next;
+            let prefix = "The canary does not apply, because ";
+            let said = next.iter().find_map(|line| line.strip_prefix(prefix));
+            match why.filter(|_| canary == "1") {
+                Some(why) => assert!(said.is_some_and(|it| it.starts_with(why)), "{why}: {next:?}"),
+                None => assert_eq!(said, None, "{changes:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn an_undo_says_where_it_leads_and_what_speaks_against_that() {
+    let first = r#"This goes back to revision 1, with the class "a"."#;
+    let second = r#"This goes back to revision 2, with the class "b"."#;
+    let missing = r#"the class "b" does not exist"#;
+    let other = "use --to-revision=1.";
+    let current = "The running machines have the current revision";
+    // The classes whose rollouts complete, and then those whose machines never join.
+    type Words<'a> = &'a [&'a str];
+    let cases: [(Words<'_>, Words<'_>, i64, Words<'_>); 6] = [
+        (&[], &["b"], 0, &[first]),
+        (&[], &["b", "c"], 0, &[second, missing, other]),
+        (&[], &["b", "c"], 1, &[first]),
+        (&["b"], &[], 0, &[first, current]),
+        (&["b", "c"], &[], 0, &[second, missing, current]),
+        (&["b"], &["c"], 1, &[first, "use --to-revision=2."]),
+    ];
+    for (good, bad, asked, want) in cases {
+        let (mut harness, _) = pool(json!({}));
+        for class in good {
+            harness.roll_to(class);
+            converge(&mut harness);
+        }
+        bad.iter().for_each(|class| harness.start_rollout(class));
+        for paused in [false, true] {
+            harness.change_deployment(json!({"paused": paused}));
+            let lines =
+                snapshot(&harness).plan(OperatorCommand::Undo(asked), POOL).unwrap().preface;
+            assert_eq!(lines.len(), want.len(), "{lines:?}");
+            assert!(lines.iter().zip(want).all(|(line, it)| line.contains(it)), "{lines:?}");
+        }
+    }
+}
+
+#[test]
+fn an_invalid_deployment_waits_for_a_person() {
+    for spec in [json!({"strategy": null}), json!({"selector": null})] {
+        let (mut harness, _) = pool(json!({}));
+        harness.change_deployment(spec);
+        harness.run_briefly();
+        let explanation = explain(&harness, POOL);
+        assert_eq!(explanation.reason, "Invalid");
+        assert_eq!(explanation.waits_for, ["An operator must correct what is invalid."]);
+        assert_eq!(snapshot(&harness).rollout(POOL).unwrap().waits_for, explanation.waits_for);
     }
 }
 
