@@ -267,6 +267,10 @@ impl Stored {
         self.drain_rule() == Some("wait-completed")
     }
 
+    pub(crate) fn has_invalid_rule(&self) -> bool {
+        self.drain_rule().is_some() && !self.is_skipped() && !self.is_job()
+    }
+
     /// Pods with a lower wave leave first.
     pub(crate) fn wave(&self) -> i64 {
         let order = text(&self.json["metadata"]["annotations"][annotation::DRAIN_ORDER]).parse();

@@ -15,20 +15,17 @@ pub(crate) enum DrainRule {
     Evict,
     /// The drain neither removes the pod nor waits for it.
     Skip,
+    /// A value that may have meant any of the others. The drain waits, which keeps both the pod and
+    /// its VM, and evicts the pod in its last call.
+    Invalid,
     /// The drain waits for the pod to end by itself.
     WaitCompleted,
 }
 
 impl DrainRule {
-    /// An invalid value is read as `WaitCompleted`, which keeps both the pod and its VM.
     pub(crate) fn of(pod: &Pod) -> Self {
         let rules = given_rules(pod).map(|(_, text)| Self::parse(text));
-        rules.map(|rule| rule.unwrap_or(Self::WaitCompleted)).max().unwrap_or(Self::Evict)
-    }
-
-    /// Whether the pod has a value that [`Self::of`] could only guess at.
-    pub(crate) fn is_invalid_on(pod: &Pod) -> bool {
-        given_rules(pod).any(|(_, text)| Self::parse(text).is_none())
+        rules.map(|rule| rule.unwrap_or(Self::Invalid)).max().unwrap_or(Self::Evict)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -46,7 +43,7 @@ impl DrainRule {
         match self {
             Self::Evict => "evict",
             Self::Skip => "skip",
-            Self::WaitCompleted => "wait-completed",
+            Self::Invalid | Self::WaitCompleted => "wait-completed",
         }
     }
 }
@@ -140,7 +137,7 @@ mod tests {
 
     #[test]
     fn the_more_cautious_rule_applies_and_every_doubt_is_reported() {
-        use DrainRule::{Evict, Skip, WaitCompleted};
+        use DrainRule::{Evict, Invalid, Skip, WaitCompleted};
         for (annotated, labelled, want, warnings) in [
             (None, None, Evict, 0),
             (Some(" Skip\n"), None, Skip, 0),
@@ -150,9 +147,10 @@ mod tests {
             (Some("skip"), Some("wait-completed"), WaitCompleted, 1),
             (Some("wait-completed"), Some("skip"), WaitCompleted, 1),
             (Some("evict"), Some("skip"), Skip, 1),
-            (Some("skp"), None, WaitCompleted, 1),
-            (None, Some(""), WaitCompleted, 1),
-            (Some("skip"), Some("true"), WaitCompleted, 2),
+            (Some("skp"), None, Invalid, 1),
+            (None, Some(""), Invalid, 1),
+            (Some("skip"), Some("true"), Invalid, 2),
+            (Some("wait-completed"), Some("true"), WaitCompleted, 1),
         ] {
             let pod = pod(annotated, labelled, None);
             let got = (DrainRule::of(&pod), problems(&pod).len());
@@ -196,7 +194,7 @@ mod tests {
         fn no_value_evicts_or_skips_a_pod_by_accident(text in "\\PC{0,80}|[sS]ki?p ?|[eE]vi?ct") {
             let pod = pod(Some(&text), None, None);
             let is_known = ["skip", "evict"].contains(&text.trim().to_lowercase().as_str());
-            prop_assert_eq!(DrainRule::of(&pod) != DrainRule::WaitCompleted, is_known);
+            prop_assert_eq!(DrainRule::of(&pod) != DrainRule::Invalid, is_known);
             prop_assert_eq!(problems(&pod).is_empty(), is_known);
         }
     }

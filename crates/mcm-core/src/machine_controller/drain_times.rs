@@ -16,7 +16,7 @@ use crate::object::Meta;
 use crate::object::time::stamp;
 
 /// The reason of `DrainStarted` while some pods have not had their turn.
-const LATER_WAVES: &str = "LaterWavesWait";
+const AWAITS_LAST_CALL: &str = "AwaitsLastCall";
 
 /// What becomes of the condition `DrainStarted`.
 pub(super) enum FirstTry {
@@ -25,7 +25,7 @@ pub(super) enum FirstTry {
     Store {
         purpose: DrainPurpose,
         at: Timestamp,
-        has_later_waves: bool,
+        awaits_last_call: bool,
     },
     /// The Node is empty. A pod that arrives later gets a whole new timeout.
     Forget,
@@ -51,9 +51,11 @@ impl<'a> DrainTimes<'a> {
             self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
         let started = match *first_try {
             FirstTry::AsStored => self.drain_started().cloned(),
-            FirstTry::Store { purpose, at, has_later_waves } => self.drain_id(purpose).map(|id| {
-                let started = condition_at(DRAIN_STARTED, id, at);
-                let reason = has_later_waves.then(|| LATER_WAVES.to_owned());
+            FirstTry::Store { purpose, at, awaits_last_call } => self.drain_id(purpose).map(|id| {
+                // While the last call is due and cannot run, `at` moves in every reconcile.
+                let unmoved = self.first_try(purpose).filter(|_| awaits_last_call);
+                let started = condition_at(DRAIN_STARTED, id, unmoved.unwrap_or(at));
+                let reason = awaits_last_call.then(|| AWAITS_LAST_CALL.to_owned());
                 NodeCondition { reason: reason.or(started.reason), ..started }
             }),
             FirstTry::Forget => None,
@@ -80,9 +82,9 @@ impl<'a> DrainTimes<'a> {
         Some(condition.last_transition_time.as_ref()?.0)
     }
 
-    /// Whether pods were waiting for their wave when the first try was last stored.
-    pub(super) fn has_later_waves(self) -> bool {
-        self.drain_started().is_some_and(|it| it.reason.as_deref() == Some(LATER_WAVES))
+    /// Whether pods were waiting for their turn when the first try was last stored.
+    pub(super) fn awaits_last_call(self) -> bool {
+        self.drain_started().is_some_and(|it| it.reason.as_deref() == Some(AWAITS_LAST_CALL))
     }
 
     /// The `NodeDead` condition. The Node's own transition time only tells one death from the next,

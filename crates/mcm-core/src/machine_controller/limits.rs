@@ -59,9 +59,15 @@ impl<'a> MachineLimits<'a> {
             pool_settings::of_machine(machine, store, key).or_else(|| settings.pool_default(key))
         };
         let pool = PoolTimeouts::read(&find, drain);
-        let (general_health, named) = match pool.health {
-            Some(named) => (or(&own.health_timeout, settings.health_timeout), named),
-            None => Default::default(),
+        let in_spec = own.health_timeout.as_ref().and_then(|field| field.value().ok());
+        let is_flag =
+            || pool_settings::of_machine(machine, store, annotation::HEALTH_TIMEOUTS).is_none();
+        let (general_health, named) = match (pool.health, in_spec) {
+            (None, _) => Default::default(),
+            (Some(named), None) => (settings.health_timeout, named),
+            // A flag is only a default, and must not fail a machine sooner than its spec allows.
+            (Some(named), Some(own)) if is_flag() => (own, named.at_least(own)),
+            (Some(named), Some(own)) => (own, named),
         };
         let mut candidates = named.get(READY).into_iter().chain([general_health, named.longest()]);
         let health = candidates.find(SignedDuration::is_positive).unwrap_or_default();

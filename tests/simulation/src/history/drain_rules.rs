@@ -24,6 +24,8 @@ pub(crate) struct NamedTimeouts {
     pub(crate) deadlock: Millis,
     /// The flag `--machine-health-timeout`.
     pub(crate) general: Millis,
+    /// The machines also have `ready` as their `spec.healthTimeout`, which no flag may shorten.
+    is_in_spec: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,7 +57,9 @@ impl TimeoutSettings {
             HEALTH_TIMEOUTS: self.text(HEALTH_TIMEOUTS),
         }}});
         match self.given_by {
-            GivenBy::Flag => json!({}),
+            GivenBy::Flag => self.health.filter(|it| it.is_in_spec).map_or(json!({}), |it| {
+                json!({"spec": {"template": {"spec": {"healthTimeout": format!("{}ms", it.ready)}}}})
+            }),
             GivenBy::Annotation => metadata,
             GivenBy::NodeTemplate => {
                 json!({"spec": {"template": {"spec": {"nodeTemplate": metadata}}}})
@@ -84,6 +88,7 @@ pub(super) fn draw(setup: &mut HistorySetup, random: &mut Random) -> HazardInput
             ready,
             deadlock: random.one_of(&[5 * SECOND, 40 * SECOND, 3 * MINUTE]),
             general: if is_shorter { ready / 2 } else { 2 * ready },
+            is_in_spec: timeouts.given_by == GivenBy::Flag && random.percent(50),
         });
         let mut troubles = [
             MachineAction::Deadlock(random.within(SECOND..=5 * MINUTE)),
@@ -91,6 +96,12 @@ pub(super) fn draw(setup: &mut HistorySetup, random: &mut Random) -> HazardInput
         ];
         troubles.rotate_left(usize::from(random.percent(50)));
         inputs.extend(troubles.map(|it| (first(it), random.within(0..=MINUTE))));
+        // A deadlock that ends and comes back must get a new timeout.
+        if random.percent(50) {
+            let brief = MachineAction::Deadlock(random.within(SECOND..=30 * SECOND));
+            let long = MachineAction::Deadlock(random.within(SECOND..=5 * MINUTE));
+            inputs.splice(0..0, [(first(brief), random.within(0..=MINUTE)), (first(long), 0)]);
+        }
     }
     setup.timeouts = timeouts;
     setup.pools.iter_mut().for_each(|pool| pool.timeouts = timeouts);

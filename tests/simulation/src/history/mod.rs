@@ -135,21 +135,26 @@ pub(crate) enum PodKind {
     Skipped,
     /// The pod asks a drain to wait until it has completed, which it may never do.
     Job,
+    /// The pod's drain rule is no valid one.
+    InvalidRule,
     /// The pod has this `drain-order`.
     Ordered(i8),
     Critical,
+    CriticalWithVolume,
 }
 
 impl PodKind {
     /// What a Node may run in a history with drain rules.
-    pub(crate) const RULED: [Self; 7] = [
+    pub(crate) const RULED: [Self; 9] = [
         Self::Plain,
         Self::WithVolume,
         Self::Skipped,
         Self::Job,
+        Self::InvalidRule,
         Self::Ordered(-1),
         Self::Ordered(5),
         Self::Critical,
+        Self::CriticalWithVolume,
     ];
     pub(crate) const ALL: [Self; 5] =
         [Self::Plain, Self::WithVolume, Self::Tolerating, Self::Finished, Self::OfDaemonSet];

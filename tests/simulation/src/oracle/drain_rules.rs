@@ -32,10 +32,11 @@ impl Oracle {
         } else if pod.is_job() && !is_forced {
             return broken("it has not completed");
         } else if reason == Some(Feature::DrainTimeout) && !is_dead(ctx, node) {
-            let was_overlooked = pod.wave() > 0 && !self.asked_to_leave.contains(pod.name());
+            let was_overlooked = (pod.wave() > 0 || pod.has_invalid_rule())
+                && !self.asked_to_leave.contains(pod.name());
             return match pod.is_job() {
                 true => Ok(Some(Feature::JobTimedOut)),
-                false if was_overlooked => broken("its wave was never asked to leave"),
+                false if was_overlooked => broken("it was never asked to leave"),
                 false => Ok(reason),
             };
         } else if is_forced {
@@ -43,7 +44,8 @@ impl Oracle {
         }
         let is_earlier =
             |other: &Stored| other.wave() < pod.wave() && !other.tolerates_everything();
-        if !ctx.watched().all(|moment| pods_to_drain(moment, node).any(is_earlier)) {
+        let is_too_early = ctx.watched().all(|moment| pods_to_drain(moment, node).any(is_earlier));
+        if !is_too_early && !pod.has_invalid_rule() {
             return Ok(if pod.wave() > 0 { Some(Feature::LaterWave) } else { reason });
         }
         let mut machines = ctx.watched().filter_map(|moment| moment.machine_on(node));
@@ -51,7 +53,8 @@ impl Oracle {
         let is_late = |began| ctx.clock.apparent() + SLACK >= began + last_call;
         match machines.any(|machine| self.drain_began.get(machine.name()).is_some_and(is_late)) {
             true => Ok(Some(Feature::LastCall)),
-            false => broken("an earlier wave has not left"),
+            false if is_too_early => broken("an earlier wave has not left"),
+            false => broken("its rule is invalid, and the last call has not come"),
         }
     }
 }

@@ -174,9 +174,9 @@ pub(super) fn judge_end(
         let mut pods = moment.pods_on(node).filter(|pod| pod.is_workload() && !pod.is_deleting());
         pods.any(|pod| {
             pod.annotation(annotation::DO_NOT_DISRUPT).is_some()
-                || (moment.all(Kind::PodDisruptionBudget).next().is_some()
-                    && !pod.is_skipped()
-                    && !pod.is_job())
+                || pod.is_job()
+                || pod.has_invalid_rule()
+                || moment.all(Kind::PodDisruptionBudget).next().is_some()
         })
     };
     if ctx.confirmable().all(|moment| is_exempt(machine, moment)) {

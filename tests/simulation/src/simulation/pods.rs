@@ -50,8 +50,12 @@ impl Simulation<'_> {
             "spec": {"nodeName": node, "containers": []},
             "status": {"phase": "Running"},
         });
+        if matches!(kind, PodKind::Critical | PodKind::CriticalWithVolume) {
+            pod["spec"]["priorityClassName"] = "system-cluster-critical".into();
+            pod["spec"]["priority"] = 2_000_000_000.into();
+        }
         match kind {
-            PodKind::Plain => {}
+            PodKind::Plain | PodKind::Critical => {}
             PodKind::OfDaemonSet => pod["metadata"]["ownerReferences"] = owner("DaemonSet"),
             PodKind::Protected => {
                 pod["metadata"]["annotations"] = json!({annotation::DO_NOT_DISRUPT: "true"});
@@ -71,9 +75,8 @@ impl Simulation<'_> {
                 pod["metadata"]["annotations"] =
                     json!({annotation::DRAIN_ORDER: order.to_string()});
             }
-            PodKind::Critical => {
-                pod["spec"]["priorityClassName"] = "system-cluster-critical".into();
-                pod["spec"]["priority"] = 2_000_000_000.into();
+            PodKind::InvalidRule => {
+                pod["metadata"]["annotations"] = json!({annotation::DRAIN: "true"});
             }
             PodKind::Tolerating => {
                 pod["metadata"]["ownerReferences"] = owner("ReplicaSet");
@@ -86,7 +89,7 @@ impl Simulation<'_> {
                 pod["status"]["phase"] = "Succeeded".into();
                 self.count(Feature::FinishedPod);
             }
-            PodKind::WithVolume => {
+            PodKind::WithVolume | PodKind::CriticalWithVolume => {
                 let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": name}});
                 pod["spec"]["volumes"] = json!([claim]);
                 self.provision_volume(&name)?;

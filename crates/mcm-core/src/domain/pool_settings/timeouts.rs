@@ -75,6 +75,16 @@ impl ConditionTimeouts {
         Ok(parsed)
     }
 
+    /// Raises each timeout to `floor`. Zero or less is no timeout, and so the longest.
+    pub(crate) fn at_least(mut self, floor: SignedDuration) -> Self {
+        if !floor.is_positive() {
+            return Self::default();
+        }
+        let timeouts = self.0.iter_mut().map(|(_, timeout)| timeout);
+        timeouts.filter(|it| it.is_positive()).for_each(|it| *it = floor.max(*it));
+        self
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

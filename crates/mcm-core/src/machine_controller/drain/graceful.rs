@@ -30,8 +30,8 @@ pub(super) struct GracefulDrain {
     record: Option<DrainRecord>,
     pub(super) claims: Claims,
     detach_timed_out: Option<Timestamp>,
-    /// Some pods have not been asked to leave, because their wave has not begun.
-    pub(super) has_later_waves: bool,
+    /// Some pods have not had their turn, and get it in the last call at the latest.
+    pub(super) awaits_last_call: bool,
 }
 
 impl GracefulDrain {
@@ -62,8 +62,8 @@ impl GracefulDrain {
                 let watched = Vec::from_iter(watched.all());
                 self.observe(ctx, spec.purpose, &watched, &mut reasons);
             }
-            let keeps_order = first_try.is_none_or(|at| !last_call::has_come(ctx, at));
-            self.evict(ctx, keeps_order, &mut reasons);
+            let is_last_call = first_try.is_some_and(|at| last_call::has_come(ctx, at));
+            self.evict(ctx, is_last_call, &mut reasons);
             // The drain timeout starts with the first eviction, which unreadable claims may delay,
             // or with the wait for a pod to complete.
             if reasons.awaits_completion
@@ -73,7 +73,7 @@ impl GracefulDrain {
                 first_try.get_or_insert(stamp(ctx.now).0);
             }
         }
-        self.has_later_waves = !reasons.later.is_empty();
+        self.awaits_last_call = reasons.awaits_last_call;
         if self.detach_timed_out.is_some_and(|at| !ctx.has_lasted(at, SHORT)) {
             reasons.failure =
                 Some(Blocker::failed("timeout while waiting for PVs to detach from node"));
@@ -175,7 +175,7 @@ impl GracefulDrain {
     fn evict(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
-        keeps_order: bool,
+        is_last_call: bool,
         reasons: &mut WaitReasons,
     ) {
         let is_open = |entry: &&mut TrackedPod| !(entry.gone && entry.volumes_done);
@@ -194,21 +194,27 @@ impl GracefulDrain {
         }
         // A wave lasts until its volumes have moved too, for which they may need a later one.
         open.retain(is_open);
-        let wave = open.iter().map(|entry| Wave::of(&entry.pod)).min().filter(|_| keeps_order);
+        let wave = open.iter().map(|entry| Wave::of(&entry.pod)).min().filter(|_| !is_last_call);
 
         let mut due = Vec::new();
         open.retain(|entry| !matches!(entry.state, EvictionState::Terminating { .. }));
         for entry in open {
+            let rule = DrainRule::of(&entry.pod);
             if wave.is_some_and(|wave| Wave::of(&entry.pod) > wave) {
                 reasons.later.push(workload::full_name(&entry.pod));
-            } else if DrainRule::of(&entry.pod) == DrainRule::WaitCompleted {
+                reasons.awaits_last_call = true;
+            } else if rule == DrainRule::WaitCompleted {
                 reasons.must_complete(&entry.pod);
+            } else if rule == DrainRule::Invalid && !is_last_call {
+                reasons.must_complete(&entry.pod);
+                reasons.awaits_last_call = true;
             } else {
                 let is_in_doubt = entry.is_in_doubt(ctx);
                 match entry.next_step(ctx, reasons) {
                     Some(step) => {
                         let tried = matches!(entry.state, EvictionState::Errored { .. });
-                        due.push((step, entry.has_claims().then_some(&entry.pod), tried));
+                        let needs_slot = entry.has_claims() && !is_last_call;
+                        due.push((step, needs_slot.then_some(&*entry), tried));
                     }
                     None if is_in_doubt && entry.has_claims() => slots = slots.saturating_sub(1),
                     None => {}
@@ -217,12 +223,13 @@ impl GracefulDrain {
         }
         // Pods that keep failing must not take every slot from those that were never asked.
         due.sort_by_key(|(_, _, tried)| *tried);
-        for (step, with_claims, _) in due {
-            if let Some(pod) = with_claims {
-                let Some(left) = slots.checked_sub(1) else { continue };
-                slots = left;
+        for (step, needs_slot, _) in due {
+            if let Some(entry) = needs_slot {
+                let has_slot = slots > 0;
+                slots = slots.saturating_sub(1);
                 // The claims may be deleted with the pod, so they are resolved first.
-                if self.claims.volumes(ctx, pod).is_none() {
+                if !has_slot || self.claims.volumes(ctx, &entry.pod).is_none() {
+                    reasons.awaits_last_call |= matches!(entry.state, EvictionState::NotAsked);
                     continue;
                 }
             }

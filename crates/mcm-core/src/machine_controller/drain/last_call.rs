@@ -1,7 +1,8 @@
-//! The last part of the drain timeout, in which all waves go at once.
+//! The last part of the drain timeout, in which no pod waits for its turn any more.
 //!
-//! A wave that never ends would otherwise have the later ones deleted at the timeout, without a
-//! grace period and regardless of their budgets, although none of them was ever asked to leave.
+//! A pod may wait for an earlier wave, for another pod's volumes, or under an invalid rule. It would
+//! otherwise be deleted at the timeout, without a grace period and regardless of its budget,
+//! although it was never asked to leave.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -19,8 +20,8 @@ pub(super) fn has_come(ctx: &mut ReconcileContext<'_>, first_try: Timestamp) -> 
     ctx.has_lasted(first_try, delay(ctx.limits.drain))
 }
 
-/// The first try of a drain whose later waves still wait. It moves if their last call has passed
-/// unseen, as with the controller down, so that they still get it.
+/// The first try of a drain whose pods still wait for their turn. It moves if the last call has
+/// passed unseen, as with the controller down, so that they still get it.
 pub(super) fn keep_ahead(ctx: &ReconcileContext<'_>, first_try: Timestamp) -> Timestamp {
     let earliest = ctx.now.checked_sub(delay(ctx.limits.drain));
     earliest.map_or(first_try, |earliest| first_try.max(stamp(earliest).0))

@@ -90,8 +90,8 @@ impl Drain {
         // Only a blocked drain stores its first try. Otherwise a restart resets the timeout.
         ctx.first_try = match (&progress, self.first_try) {
             (Progress::Blocked(_) | Progress::ForceFailed(_), Some(at)) => {
-                let has_later_waves = self.graceful.has_later_waves;
-                FirstTry::Store { purpose: spec.purpose, at, has_later_waves }
+                let awaits_last_call = self.graceful.awaits_last_call;
+                FirstTry::Store { purpose: spec.purpose, at, awaits_last_call }
             }
             (Progress::Done { forced: false }, _) => FirstTry::Forget,
             _ => FirstTry::AsStored,
@@ -109,13 +109,13 @@ impl Drain {
         progress
     }
 
-    /// Takes the stored first try after a restart, and keeps time for the waves that still wait.
+    /// Takes the stored first try after a restart, and keeps time for the pods that still wait.
     fn update_first_try(&mut self, ctx: &ReconcileContext<'_>, purpose: DrainPurpose) {
         if self.first_try.is_none() {
             self.first_try = ctx.drain_times().first_try(purpose);
-            self.graceful.has_later_waves = ctx.drain_times().has_later_waves();
+            self.graceful.awaits_last_call = ctx.drain_times().awaits_last_call();
         }
-        if self.graceful.has_later_waves {
+        if self.graceful.awaits_last_call {
             self.first_try = self.first_try.map(|at| last_call::keep_ahead(ctx, at));
         }
     }
@@ -150,7 +150,7 @@ impl Drain {
         spec: &DrainSpec<'_>,
         force: ForceReason,
     ) -> Progress {
-        self.graceful.has_later_waves = false;
+        self.graceful.awaits_last_call = false;
         // Budgets are about to be bypassed, so confirm by a live read that the Node is dead.
         if force == ForceReason::NodeIsDead
             && !self.forced.has_begun()

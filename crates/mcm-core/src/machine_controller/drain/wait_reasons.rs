@@ -25,6 +25,8 @@ pub(super) struct WaitReasons {
     pub(super) awaits_completion: bool,
     /// The pods whose wave has not begun.
     pub(super) later: Vec<String>,
+    /// Some pod has not been asked to leave, and will be in the last call at the latest.
+    pub(super) awaits_last_call: bool,
 }
 
 impl WaitReasons {
@@ -45,7 +47,7 @@ impl WaitReasons {
     }
 
     pub(super) fn must_complete(&mut self, pod: &Pod) {
-        let rule = match DrainRule::is_invalid_on(pod) {
+        let rule = match DrainRule::of(pod) == DrainRule::Invalid {
             true => "its invalid drain rule, which is read as wait-completed",
             false => "its rule wait-completed",
         };

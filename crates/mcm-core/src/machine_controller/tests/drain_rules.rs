@@ -158,6 +158,100 @@ fn a_later_wave_is_asked_to_leave_although_the_timeout_passed_with_the_controlle
 }
 
 #[test]
+fn a_pod_with_an_invalid_rule_is_evicted_in_the_last_call() {
+    for (rule, label, is_evicted) in [
+        ("", "evict", true),
+        ("true", "evict", true),
+        ("evcit", "skip", true),
+        ("true", "wait-completed", false),
+    ] {
+        for is_down in [false, true] {
+            let case = format!("{rule:?} {label} {is_down}");
+            let mut world = running_machine_with(json!({"spec": {"drainTimeout": "10m"}}));
+            world.add_pod("db", "m", annotated(DRAIN, rule));
+            world.apply(Kind::Pod, "db", labelled(label::CLUSTER_API_DRAIN, label));
+            world.remove("m");
+            world.advance(seconds(539));
+            assert!(is_untouched(&world, "db"), "{case}");
+            if is_down {
+                world.restart_after(minutes(60));
+            }
+            world.advance(seconds(1));
+            assert_eq!(world.count("evict"), usize::from(is_evicted), "{case}");
+            assert_eq!(world.has(Kind::Pod, "db"), is_evicted || !is_down, "{case}");
+            world.advance(seconds(60));
+            assert!(world.is_gone("m"), "{case}");
+        }
+    }
+}
+
+#[test]
+fn pods_with_claims_do_not_wait_for_each_other_in_the_last_call() {
+    let cases: [(&str, WorldEdit); 4] = [
+        ("the earlier wave never ends", |w| w.advance(seconds(10))),
+        ("the earlier wave ends just before", |w| {
+            complete(w, "job");
+            assert_eq!(w.count("evict"), 1);
+            w.advance(seconds(10));
+        }),
+        ("the controller goes down within their wave", |w| {
+            complete(w, "job");
+            w.restart_after(minutes(60));
+            w.run_until_idle();
+        }),
+        ("their volumes cannot be read", |w| {
+            w.refuse("get PersistentVolume", Cause::InDoubt);
+            w.advance(seconds(10));
+        }),
+    ];
+    let pods = ["a", "b", "c"];
+    for (case, reach_last_call) in cases {
+        let mut world = running_machine_with(json!({"spec": {"drainTimeout": "10m"}}));
+        world.add_pod("job", "m", annotated(DRAIN, "wait-completed"));
+        pods.iter().for_each(|pod| add_stateful_pod(&mut world, pod, pod, 2_000_000_000));
+        set_attached(&mut world, &pods);
+        world.remove("m");
+        world.advance(seconds(530));
+        assert_eq!(world.count("evict"), 0, "{case}");
+        reach_last_call(&mut world);
+        assert_eq!(world.evictions_and_vms(), (3, 1), "{case}");
+    }
+}
+
+#[test]
+fn the_stored_first_try_moves_only_once_the_last_call_has_run() {
+    let cases: [(&str, WorldEdit); 2] = [
+        ("list Pod", |w| w.restart()),
+        ("patch Node", |w| {
+            w.change(Kind::Node, "node-m", json!({"spec": {"unschedulable": false}}));
+        }),
+    ];
+    let started = |world: &MachineWorld| {
+        let conditions = world.machine("m").status.unwrap().conditions;
+        conditions.into_iter().find(|it| it.type_ == "DrainStarted").unwrap()
+    };
+    for (request, need_it) in cases {
+        let mut world = with_job();
+        world.remove("m");
+        let stored = started(&world);
+        world.refuse(request, Cause::InDoubt);
+        need_it(&mut world);
+        world.advance(minutes(30));
+        assert_eq!(started(&world), stored, "{request}");
+        assert!(is_untouched(&world, "dns"), "{request}");
+
+        world.refused.clear();
+        world.restart_and_run();
+        assert!(is_terminating(&world, "dns") && is_untouched(&world, "job"), "{request}");
+        world.restart();
+        world.advance(seconds(59));
+        assert!(!world.is_gone("m"), "{request}");
+        world.advance(seconds(1));
+        assert!(world.is_gone("m"), "{request}");
+    }
+}
+
+#[test]
 fn a_suspension_restarts_the_wait_for_a_job() {
     let mut world = with_job();
     world.apply(Kind::MachineSet, "set", json!({"spec": {"replicas": 0}}));

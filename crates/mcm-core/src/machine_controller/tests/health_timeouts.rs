@@ -59,14 +59,27 @@ fn the_earliest_deadline_counts_and_each_runs_from_when_its_condition_was_seen()
 }
 
 #[test]
-fn a_named_timeout_applies_without_a_general_one_but_not_if_timeouts_are_disabled() {
-    for (spec, want) in
-        [(json!({"healthTimeout": "0s"}), Some(30)), (json!({"disableHealthTimeout": true}), None)]
-    {
-        let mut world = world_with(|it| it.health_timeouts = "KernelDeadlock=30s".to_owned());
-        world.add_running("m", json!({"spec": spec}));
+fn only_the_pool_itself_may_shorten_the_timeout_in_its_spec() {
+    let (short, timeout) = ("KernelDeadlock=30s", |text: &str| json!({"healthTimeout": text}));
+    for (flag, own, spec, want) in [
+        (short, None, json!({}), Some(30)),
+        (short, None, timeout("0s"), None),
+        (short, None, timeout("-1s"), None),
+        (short, None, timeout("1h"), Some(3600)),
+        (short, None, timeout("10s"), Some(30)),
+        ("KernelDeadlock=0", None, timeout("10s"), None),
+        ("none", Some(short), timeout("0s"), Some(30)),
+        ("KernelDeadlock=5s", Some(short), timeout("1h"), Some(30)),
+        (short, Some(short), json!({"disableHealthTimeout": true}), None),
+    ] {
+        let mut world = world_with(|it| it.health_timeouts = flag.to_owned());
+        let mut machine = json!({"spec": spec});
+        if let Some(own) = own {
+            machine["spec"]["nodeTemplate"] = annotated(HEALTH_TIMEOUTS, own);
+        }
+        world.add_running("m", machine);
         report(&mut world, "m", "KernelDeadlock=True");
-        assert_eq!(failed_after(&mut world), want);
+        assert_eq!(failed_after(&mut world), want, "{flag} {own:?} {spec}");
     }
 }
 

@@ -25,14 +25,17 @@ pub(super) fn find(node: &str, view: View<'_>, plan: &mut Plan) -> Option<Option
     if let Some((pod, key)) = running.find_map(|pod| Some((pod, protecting_key(pod)?))) {
         return Some(Some(format!("pod {} has the annotation {key}", workload::full_name(pod))));
     }
-    let mut evicted = workload::workload(listed);
-    evicted.retain(|pod| !pod.is_deleting() && DrainRule::of(pod) == DrainRule::Evict);
-    if evicted.is_empty() {
+    // A skipped pod counts too: it ends with the VM, whatever its budget allows.
+    let mut at_stake = workload::workload(listed);
+    at_stake.retain(|pod| !pod.is_deleting());
+    if at_stake.is_empty() {
         return Some(None);
+    } else if let Some(why) = at_stake.iter().find_map(|pod| blocking_rule(pod)) {
+        return Some(Some(why));
     }
     let budgets = view.live_list(Scope::All(Kind::PodDisruptionBudget), plan)?;
     let budgets = || budgets.iter().filter_map(Object::get::<PodDisruptionBudget>);
-    Some(evicted.into_iter().find_map(|pod| {
+    Some(at_stake.into_iter().find_map(|pod| {
         let own: Vec<_> = budgets().filter(|it| budget::selects(it, pod)).collect();
         let name = workload::full_name(pod);
         match own[..] {
@@ -43,6 +46,16 @@ pub(super) fn find(node: &str, view: View<'_>, plan: &mut Plan) -> Option<Option
             _ => Some(format!("several budgets select pod {name}")),
         }
     }))
+}
+
+/// A drain would wait for such a pod, which may well outlast the drain timeout.
+fn blocking_rule(pod: &Pod) -> Option<String> {
+    let rule = match DrainRule::of(pod) {
+        DrainRule::Evict | DrainRule::Skip => return None,
+        DrainRule::Invalid => "an invalid drain rule",
+        DrainRule::WaitCompleted => "the drain rule wait-completed",
+    };
+    Some(format!("pod {} has {rule}", workload::full_name(pod)))
 }
 
 fn protecting_key(pod: &Pod) -> Option<&'static str> {

@@ -1,5 +1,7 @@
 //! The age limit, and the pods that it passes over.
 
+use mcm_api::keys::annotation::DRAIN;
+
 use super::*;
 
 fn aging_pool(replicas: i32) -> (Harness, Vec<String>) {
@@ -92,6 +94,8 @@ fn an_invalid_limit_or_a_pause_replaces_nothing() {
 fn a_node_with_a_protected_pod_is_passed_over_until_that_has_gone() {
     let ended =
         merged(annotated(DO_NOT_DISRUPT, "true"), json!({"status": {"phase": "Succeeded"}}));
+    let completed =
+        merged(annotated(DRAIN, "wait-completed"), json!({"status": {"phase": "Succeeded"}}));
     for (pod, allowed, is_protected) in [
         (annotated(DO_NOT_DISRUPT, "true"), 1, true),
         (annotated(KARPENTER_DO_NOT_DISRUPT, "true"), 1, true),
@@ -101,6 +105,12 @@ fn a_node_with_a_protected_pod_is_passed_over_until_that_has_gone() {
         (annotated(DO_NOT_DISRUPT, "false"), 1, false),
         (annotated(SAFE_TO_EVICT, "true"), 1, false),
         (ended, 0, false),
+        (annotated(DRAIN, "skip"), 0, true),
+        (annotated(DRAIN, "skip"), 1, false),
+        (annotated(DRAIN, "wait-completed"), 0, true),
+        (annotated(DRAIN, "wait-completed"), 1, true),
+        (annotated(DRAIN, "wait-complete"), 1, true),
+        (completed, 0, false),
     ] {
         let (mut harness, names) = aging_pool(2);
         add_pod(&mut harness, &names[0], pod.clone());
