@@ -313,7 +313,7 @@ impl Oracle {
             _ if gains(old, new, annotation::AWAITING_RETENTION) => {
                 Some(Feature::AwaitingRetention)
             }
-            _ if description.contains("APIServer being unreachable") => {
+            _ if description.contains("an API server was unreachable") => {
                 (old.phase_since() != new.phase_since()).then_some(Feature::Thawed)
             }
             _ => None,
