@@ -6,19 +6,23 @@
 //! that has no mark, it stores what the objects show.
 
 pub(crate) mod mark;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
 use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::keys::{annotation, label, node_condition, value};
-use mcm_api::{Machine, MachineSet, MachineStatus, OperationType, Phase, text};
+use mcm_api::{
+    LastOperation, Machine, MachineSet, MachineStatus, OperationState, OperationType, Phase, text,
+};
 
 pub(crate) use self::mark::Deleter;
 use self::mark::DisruptionMark;
-use super::description::{self, says_vm_vanished};
 use super::preservation::protection::is_preserved_or_retained;
-use super::retention;
+use super::retention::{self, RetentionCause};
+use super::{conditions, description};
 use crate::object::Meta;
 use crate::plan::{DisruptionReason, Step};
 use crate::store::{Store, deployment_name, owner_of};
@@ -60,10 +64,59 @@ impl Disruption {
 
     /// Why a machine in phase `Failed` has failed.
     pub(crate) fn of_failure(machine: &Machine) -> Self {
-        let operation = &machine.status_or_empty().last_operation;
+        match description::says_vm_vanished(machine) {
+            true => Self::new(DisruptionReason::VmVanished, ""),
+            false => Self::of_operation(&machine.status_or_empty().last_operation),
+        }
+    }
+
+    /// For a kept machine that a failure has taken out of service. `end` says what ends its keeping,
+    /// such as `released`. It comes first, because a long detail is cut.
+    pub(crate) fn of_kept_failure(machine: &Machine, end: &str) -> Option<Self> {
+        let is_failed = *machine.phase() == Phase::Failed;
+        let (kept, failure) = if retention::is_retained_or_pending(machine) {
+            ("retained", Self::behind_retention(machine)?)
+        } else {
+            ("preserved", is_failed.then(|| Self::of_failure(machine))?)
+        };
+        let colon = if failure.detail.is_empty() { "" } else { ": " };
+        Some(Self::new(failure.reason, &format!("{kept}, then {end}{colon}{}", failure.detail)))
+    }
+
+    /// Adds what was wrong with a machine that goes for another reason than its health.
+    pub(crate) fn noting_health_of(self, machine: &Machine) -> Self {
+        let health = match machine.phase() {
+            Phase::Failed => format!("it had failed: {}", Self::of_failure(machine)),
+            Phase::Unknown => format!("it was unhealthy: {}", complaints_about(machine)),
+            Phase::InPlaceUpdateFailed => "its in-place update had failed".to_owned(),
+            _ => return self,
+        };
+        let semicolon = if self.detail.is_empty() { "" } else { "; " };
+        Self::new(self.reason, &format!("{}{semicolon}{health}", self.detail))
+    }
+
+    /// The annotation has only the failure's description. The status has its type, but only until
+    /// the machine recovers or is migrated.
+    fn behind_retention(machine: &Machine) -> Option<Self> {
+        let text = RetentionCause::of(machine)?.description;
+        // A machine that was retained before its health timeout has this wording.
+        let text = text.split_once("Node conditions: ").map_or(text, |it| it.1);
+        let mut failure = LastOperation::default();
+        (failure.type_, failure.state) = (OperationType::Create, OperationState::Failed);
+        failure.description = text.to_owned();
+        failure.type_ = match machine.phase() {
+            _ if description::says_failed_to_join(&failure) => OperationType::Create,
+            Phase::Failed | Phase::InPlaceUpdateFailed => {
+                machine.status_or_empty().last_operation.type_.clone()
+            }
+            _ => OperationType::HealthCheck,
+        };
+        Some(Self::of_operation(&failure))
+    }
+
+    fn of_operation(operation: &LastOperation) -> Self {
         let cause = operation.description.as_str();
         match operation.type_ {
-            _ if says_vm_vanished(machine) => Self::new(DisruptionReason::VmVanished, ""),
             OperationType::Create => Self::new(DisruptionReason::CreationFailed, cause),
             OperationType::InPlaceUpdate => {
                 Self::new(DisruptionReason::Unhealthy, "its in-place update failed")
@@ -106,10 +159,13 @@ impl Disruption {
     /// The garbage collector, a person and Gardener's implementation delete without a mark.
     fn infer(machine: &Machine, store: &Store) -> Self {
         let deleted = |detail| Self::new(DisruptionReason::Deleted, detail);
+        let kept =
+            |detail| Self::of_kept_failure(machine, "deleted").unwrap_or_else(|| deleted(detail));
         if retention::has_cascade_mark(machine) {
-            return Self::new(DisruptionReason::OwnerDeleted, "its set was deleted");
+            return Self::new(DisruptionReason::OwnerDeleted, "its set was deleted")
+                .noting_health_of(machine);
         } else if retention::is_retained(machine) {
-            return deleted("it was retained");
+            return kept("it was retained");
         }
         let Some(owner) = machine.controller().filter(|it| it.kind == "MachineSet") else {
             return deleted("");
@@ -121,7 +177,7 @@ impl Disruption {
         if set.is_deleting() && set.deleted() <= machine.deleted() {
             Self::with_set(set)
         } else if is_preserved_or_retained(machine, store) {
-            deleted("it was preserved, or was to be retained")
+            kept("it was preserved, or was to be retained")
         } else if machine.annotation(annotation::MARKED_FOR_DELETION_TIME).is_some() {
             Self::new(DisruptionReason::Autoscaler, "")
         } else if *machine.phase() == Phase::Failed {
@@ -135,10 +191,24 @@ impl Disruption {
     }
 }
 
+/// The conditions of an `Unknown` machine, with `Ready` first. Only its description tells which
+/// others count, since the set controller does not know the machine controller's flags.
+fn complaints_about(machine: &Machine) -> String {
+    let status = machine.status_or_empty();
+    let text = &status.last_operation.description;
+    let mut all = status.conditions.clone();
+    all.sort_by_key(|it| it.type_ != conditions::READY);
+    let named =
+        all.iter().map(|it| it.type_.as_str()).filter(|it| text.contains(&format!("{it}=")));
+    let bad = Vec::from_iter(named).join(",");
+    let has_any = conditions::offending(&all, &bad).next().is_some();
+    if has_any { conditions::complaints(&all, &bad) } else { text.clone() }
+}
+
 /// All that remains of a failure if another controller has begun the deletion.
 fn is_node_terminating_as_unhealthy(machine: &Machine, store: &Store) -> bool {
     let node = super::node_identity::node_of(store, machine);
-    let condition = node.and_then(|it| super::conditions::find(it, node_condition::TERMINATING));
+    let condition = node.and_then(|it| conditions::find(it, node_condition::TERMINATING));
     condition.is_some_and(|it| it.reason.as_deref() == Some(value::UNHEALTHY))
 }
 

@@ -147,7 +147,11 @@ fn wrong(machine: &Stored, fault: &str) -> Violation {
 
 fn is_failure_true(ctx: &OracleContext<'_>, machine: &Stored, reason: &str) -> bool {
     let in_creation = machine.json["status"]["lastOperation"]["type"] == "Create";
+    let because = machine.annotation(annotation::RETAINED_BECAUSE).unwrap_or_default();
     match reason {
+        // Its retention was judged when it began, and it may have recovered since.
+        "Unhealthy" if machine.is_retained() => !because.contains("failed to join"),
+        "CreationFailed" if machine.is_retained() && because.contains("failed to join") => true,
         "VmVanished" => ctx.seems_to_have_no_vm(machine),
         "CreationFailed" => machine.is_failed() && in_creation,
         "Unhealthy" => machine.is_failed() && !in_creation,
@@ -195,6 +199,10 @@ impl Oracle {
                 "Autoscaler" => self.chosen_by_autoscaler.contains(machine.name()),
                 "Requested" => planned::is_signalled(machine, at),
                 "MaxAge" => planned::is_too_old(ctx, machine, at),
+                _ if origin.is_some() => {
+                    pool.is_none_or(|it| it.replicas() == 0 || it.is_deleting())
+                        && is_failure_true(ctx, machine, reason)
+                }
                 _ => is_failure_true(ctx, machine, reason),
             }
         };
@@ -221,7 +229,9 @@ impl Oracle {
             |mark: &Value| deleted <= parse_time(text(&mark["time"])).map(|at| at + 5 * MINUTE);
         let is_true = match (mark_of(old).filter(is_recent), reason) {
             (Some(mark), _) => mark["reason"] == reason,
-            (None, "Deleted") => true,
+            (None, "Deleted") => {
+                !old.is_retained() || old.annotation(annotation::RETAINED_BECAUSE).is_none()
+            }
             (None, "Autoscaler") => self.chosen_by_autoscaler.contains(old.name()),
             (None, "OwnerDeleted") => {
                 let set = ctx.before.owner_of(Kind::MachineSet, old);

@@ -82,6 +82,7 @@ pub(super) fn delete_machines(
     let victims: Vec<_> = (marked.iter().map(|machine| (machine, for_autoscaler())))
         .chain(surplus.iter().map(|machine| (machine, of_surplus(set, is_old_set, view.store))))
         .chain(withdrawn.iter().map(|(machine, original)| (machine, of_withdrawn(original))))
+        .map(|(machine, disruption)| (machine, disruption.noting_health_of(machine)))
         .chain(failed.iter().map(|machine| (machine, Disruption::of_failure(machine))))
         .take(MAX_BATCH)
         .collect();

@@ -78,7 +78,7 @@ pub(crate) fn reconcile(machine: &Machine, view: View<'_>, plan: &mut Plan) {
 fn delete(machine: &Machine, origin: &str, view: View<'_>, plan: &mut Plan) {
     let owners = [Kind::MachineDeployment, Kind::MachineSet];
     if together(owners.map(|kind| view.refresh_all(Scope::All(kind), plan))).is_continue() {
-        let disruption = disruption_at_end_of(origin, view.store);
+        let disruption = disruption_at_end_of(machine, origin, view.store);
         let message = format!(
             "Deleting the retained machine: it is labelled {}=True, and {origin} is being deleted, \
              is gone or has zero replicas. Reason: {}",
@@ -91,7 +91,7 @@ fn delete(machine: &Machine, origin: &str, view: View<'_>, plan: &mut Plan) {
     }
 }
 
-fn disruption_at_end_of(origin: &str, store: &Store) -> Disruption {
+fn disruption_at_end_of(machine: &Machine, origin: &str, store: &Store) -> Disruption {
     let deployments = store.all::<MachineDeployment>().map(|it| (it.name(), it.is_deleting()));
     let sets = store.all::<MachineSet>().map(|it| (it.name(), it.is_deleting()));
     let exists = deployments
@@ -101,7 +101,9 @@ fn disruption_at_end_of(origin: &str, store: &Store) -> Disruption {
         true => (DisruptionReason::ScaleDown, "scaled to 0"),
         false => (DisruptionReason::OwnerDeleted, "deleted"),
     };
-    Disruption::new(reason, &format!("it was retained, and {origin} was {end}"))
+    let end = format!("{origin} was {end}");
+    Disruption::of_kept_failure(machine, &end)
+        .unwrap_or_else(|| Disruption::new(reason, &format!("it was retained, and {end}")))
 }
 
 /// Removes the cascade mark once the garbage collector's deletion can no longer arrive, so that a
