@@ -141,7 +141,7 @@ fn print_warning(change: &PlannedChange, is_again: bool) {
     }
     for machine in &change.at_risk {
         text.add(PLAIN, &format!("  {} ({}", machine.machine, machine.phase));
-        if let Some(protection) = machine.protection {
+        if let Some(protection) = machine.describe_protection() {
             text.add(PLAIN, ", ").add(PROBLEM, protection);
         }
         let label = if machine.vm.is_empty() { "no VM yet" } else { "VM " };

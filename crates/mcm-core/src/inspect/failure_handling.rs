@@ -157,6 +157,13 @@ impl Snapshot {
         let mut out = self.explain_state(machine);
         let removal = self.pending_removal(machine).filter(|_| !machine.is_deleting());
         out.next.splice(..0, removal.map(str::to_owned));
+        // This copies the snapshot, so it has no place in the state of each machine of a status.
+        if out.reason == "Failed"
+            && self.failure_outcome(machine).final_state == FinalState::Deleted
+            && !retention::has_no_vm(machine, node_of(&self.store, machine))
+        {
+            self.suggest_keeping(machine, &mut out);
+        }
         if machine.is_deleting()
             || retention::is_retained(machine)
             || *machine.phase() == Phase::Failed
@@ -204,8 +211,7 @@ impl Snapshot {
             && !on_failure.is_preserved
         {
             if !machine.spec.provider_id.is_empty() {
-                let command = format!("kubectl mcm preserve {name} --when-failed");
-                out.command("Keep its VM for inspection", command);
+                self.suggest_keeping(machine, &mut out);
             }
             if *machine.phase() == Phase::Unknown
                 && !matches!(out.reason, "OutageSuspected" | "Suspended")
@@ -299,11 +305,6 @@ impl Snapshot {
                 out.command("Delete it and its VM", format!("kubectl delete machine {name}"));
             }
             FinalState::Invalid => _ = out.advice("Correct the spec of the Machine or of its set"),
-            FinalState::Deleted
-                if !retention::has_no_vm(machine, node_of(&self.store, machine)) =>
-            {
-                out.command("Keep its VM for inspection", format!("kubectl mcm preserve {name}"));
-            }
             _ => {}
         }
         out.events("See what led to the failure");

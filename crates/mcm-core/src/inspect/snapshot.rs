@@ -79,13 +79,30 @@ pub struct Snapshot {
 
 /// There is no object of that name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("there is no {kinds} {name:?} in namespace {namespace:?}{}",
-    .nearest.as_ref().map(|name| format!("; did you mean {name:?}?")).unwrap_or_default())]
+#[error("there is no {kinds} {name:?} in namespace {namespace:?}{}", self.hint())]
 pub struct NotFound {
     kinds: String,
     name: String,
     namespace: String,
     pub(super) nearest: Option<String>,
+    /// The kind of the object that has the name, if that is not one that the command takes.
+    other_kind: Option<Kind>,
+}
+
+impl NotFound {
+    fn hint(&self) -> String {
+        match (self.other_kind, &self.nearest) {
+            (Some(Kind::MachineDeployment), _) => {
+                format!(
+                    "; that is a pool, and `kubectl mcm status {}` lists its machines",
+                    self.name
+                )
+            }
+            (Some(kind), _) => format!("; that is a {kind:?}"),
+            (None, Some(name)) => format!("; did you mean {name:?}?"),
+            (None, None) => String::new(),
+        }
+    }
 }
 
 impl Snapshot {
@@ -233,7 +250,11 @@ impl Snapshot {
             Kind::Node => "Machine with the Node".to_owned(),
             _ => format!("{kind:?}"),
         };
+        let other_kind = [Kind::MachineDeployment, Kind::MachineSet, Kind::Machine]
+            .into_iter()
+            .find(|kind| !kinds.contains(kind) && self.store.object(*kind, name).is_some());
         NotFound {
+            other_kind,
             kinds: Vec::from_iter(kinds.iter().map(describe)).join(" or "),
             name: name.to_owned(),
             namespace: self.store.namespace().to_owned(),

@@ -54,7 +54,9 @@ impl Snapshot {
         let original = stand_in::original_of(machine, &self.store);
         let is_withdrawn =
             original.is_some_and(|it| !stand_in::is_awaited(it) && *it.phase() != Phase::Failed);
-        if is_withdrawn || (deleted_node::is_waiting(ctx) && !deleted_node::waits_for_person(ctx)) {
+        if is_withdrawn
+            || (deleted_node::takes_machine(ctx) && !deleted_node::waits_for_person(ctx))
+        {
             return true;
         }
         let fails = match machine.phase() {

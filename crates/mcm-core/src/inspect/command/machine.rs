@@ -36,6 +36,11 @@ impl Snapshot {
         if (mode, current) == (PreserveMode::WhenFailed, Some(PreserveMode::Now)) {
             return Ok(PlannedChange::new([], "is preserved already; release it first"));
         }
+        if mode == PreserveMode::WhenFailed && self.deleted_node_takes(machine, mode) {
+            let why = "goes because its Node was deleted, which is no failure; leave out \
+                --when-failed to keep its VM";
+            return refuse(machine, why);
+        }
         let mut outcome = match (mode, expiry) {
             (PreserveMode::WhenFailed, _) if *machine.phase() != Phase::Failed => {
                 let length = describe_length(machine).unwrap_or_default();
@@ -62,7 +67,8 @@ impl Snapshot {
             let length = describe_length(machine).unwrap_or_default();
             format!(", and after that{length} whenever it has failed")
         });
-        let removal = self.pending_removal(machine).map(|it| format!(". {it}"));
+        let removal = self.pending_removal(machine).or_else(|| self.warn_if_due(machine, mode));
+        let removal = removal.map(|it| format!(". {it}"));
         afterwards.into_iter().chain(removal).collect()
     }
 

@@ -3,6 +3,7 @@
 mod deployment;
 mod due;
 mod forced;
+mod keeping;
 mod machine;
 mod period;
 mod replacement;
@@ -19,11 +20,13 @@ use super::status::phase_of;
 use super::{NotFound, Snapshot};
 use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
 use crate::domain::node_identity::node_of;
-use crate::domain::preservation::PreserveMode;
+use crate::domain::preservation::{PreserveMode, protection};
 use crate::domain::{preservation, retention};
 use crate::object::Meta;
 use crate::plan::{DisruptionReason, Request, Step};
 use crate::store::Store;
+
+const WHEN_FAILED: &str = "preserved when it fails";
 
 /// A command of the plugin that changes a Machine or a MachineDeployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,7 +144,12 @@ impl Snapshot {
     /// Deletes the Machine for `kubectl mcm` with these arguments.
     fn delete_on_request(&self, machine: &Machine, arguments: &str) -> Step {
         let detail = format!("kubectl mcm {arguments}");
-        let disruption = Disruption::new(DisruptionReason::Requested, &detail);
+        let end = if arguments == "release" { "released" } else { &detail };
+        let is_kept = protection::is_preserved_or_retained(machine, &self.store);
+        let failure = Disruption::of_kept_failure(machine, end).filter(|_| is_kept);
+        let disruption = failure.unwrap_or_else(|| {
+            Disruption::new(DisruptionReason::Requested, &detail).noting_health_of(machine)
+        });
         take_out_of_service(machine, &disruption, Deleter::Plugin, self.now)
     }
 }
@@ -169,12 +177,20 @@ impl PlannedChange {
 }
 
 impl MachineAtRisk {
+    /// Its protection for a list of losses, where a request that does not apply must not reassure.
+    pub fn describe_protection(&self) -> Option<&'static str> {
+        self.protection.map(|it| match it {
+            WHEN_FAILED => "not kept: --when-failed does not stop this deletion",
+            other => other,
+        })
+    }
+
     fn of(machine: &Machine, store: &Store) -> Self {
         let protection = match preservation::effective(machine, node_of(store, machine)) {
             _ if retention::is_retained_or_pending(machine) => Some("retained"),
             _ if preservation::expiry(machine).is_some() => Some("preserved"),
             Some(PreserveMode::Now | PreserveMode::Automatic) => Some("preserved"),
-            Some(PreserveMode::WhenFailed) => Some("preserved when it fails"),
+            Some(PreserveMode::WhenFailed) => Some(WHEN_FAILED),
             Some(PreserveMode::Never) | None => None,
         };
         Self {

@@ -1,8 +1,8 @@
 //! A planned change must list every VM that the controllers then delete.
 
 use mcm_api::keys::annotation::{
-    DO_NOT_DISRUPT, LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, MAX_RETAINED_MACHINES,
-    PRESERVE, RECLAIM_POLICY, REPLACE, SUSPEND_UNTIL,
+    DELETED_NODE, DO_NOT_DISRUPT, LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME,
+    MAX_RETAINED_MACHINES, PRESERVE, RECLAIM_POLICY, REPLACE, SUSPEND_UNTIL,
 };
 
 use super::*;
@@ -71,6 +71,9 @@ pub(super) fn after(steps: &str) -> (Harness, String) {
                 converge(h);
             }
             "unhealthy" => set_phase(h, &name, "Unknown"),
+            "node-waits" => edit(h, annotations(DELETED_NODE, "waiting")),
+            "nodes-wait" => edit(h, annotations(DELETED_NODE, "held")),
+            "empty" => edit_pool(h, json!({"spec": {"replicas": 0}})),
             "lose-node" => h.erase(Kind::Node, &node),
             "delete" => h.delete(Kind::Machine, &name),
             other => panic!("{other}"),

@@ -7,6 +7,7 @@ mod drain_settings;
 mod drains;
 mod failure_handling;
 mod history;
+mod keeping;
 mod machines;
 mod names;
 mod numbers;

@@ -47,6 +47,12 @@ pub(crate) fn is_waiting(ctx: &ReconcileContext<'_>) -> bool {
     ctx.machine.annotation(DELETED_NODE).is_some()
 }
 
+/// Whether the machine's Node was deleted, and neither a preservation nor a retention keeps it.
+pub(crate) fn takes_machine(ctx: &ReconcileContext<'_>) -> bool {
+    DeletedNode::default().deleted_name(ctx).is_some()
+        || (is_waiting(ctx) && !deletion_protection::outlives_its_node(ctx))
+}
+
 pub(crate) fn waits_for_person(ctx: &ReconcileContext<'_>) -> bool {
     ctx.machine.annotation(DELETED_NODE).is_some_and(|value| value != WAITING)
 }
