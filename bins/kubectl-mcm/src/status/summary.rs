@@ -31,8 +31,8 @@ pub(super) fn table(rows: &[StatusRow], now: Timestamp) -> Text {
     table.render()
 }
 
-/// Counts the machines by their reason, the most frequent first, and quotes one message: the pool's
-/// own, or else one for that reason.
+/// Quotes one message: the pool's own, or else one for its machines' most frequent reason, after the
+/// count of that. The counts of all other reasons follow the message.
 fn problem_cell(pool: &StatusRow) -> String {
     let mut by_reason = BTreeMap::<&str, (usize, &String)>::new();
     for (machine, problem) in pool.machines().filter_map(|it| Some((it, it.problem.as_ref()?))) {
@@ -45,10 +45,12 @@ fn problem_cell(pool: &StatusRow) -> String {
         pool.descendants().find_map(|row| row.problem.as_ref().or(row.warnings.first()))
     });
     let message = table::shorten(message.map_or("", String::as_str), MAX_MESSAGE_LEN);
-    let counts = reasons.iter().map(|(reason, (count, _))| format!("{count} {reason}"));
+    let mut counts = reasons.iter().map(|(reason, (count, _))| format!("{count} {reason}"));
+    let label = pool.problem.is_none().then(|| counts.next()).flatten();
+    let label = label.map(|it| format!("{it}: ")).unwrap_or_default();
     match Vec::from_iter(counts).join(", ") {
-        counts if counts.is_empty() => message,
-        counts => format!("{counts}: {message}"),
+        others if others.is_empty() => format!("{label}{message}"),
+        others => format!("{label}{message} (also {others})"),
     }
 }
 
@@ -74,9 +76,14 @@ mod tests {
         });
         let want = "\
 NAMESPACE   NAME                  STATE        AVAILABLE   AGE   KEPT   PROBLEM
-shoot       machinedeployment/d   Incomplete   0/3         0s    1      2 ResourceExhausted, 1 Hook: No quota.
+shoot       machinedeployment/d   Incomplete   0/3         0s    1      2 ResourceExhausted: No quota. (also 1 Hook)
 b           machineset/s          Complete                 0s           A slip.
 ";
+        let stuck = row("MachineDeployment", "d", "", |it| {
+            it.problem = Some("It keeps failing.".into());
+            it.children = vec![failing("DrainBlocked", "A budget.")];
+        });
+        assert_eq!(problem_cell(&stuck), "It keeps failing. (also 1 DrainBlocked)");
         assert_eq!(table(&[sick, warned], Timestamp::UNIX_EPOCH).unstyled(), want);
     }
 }
