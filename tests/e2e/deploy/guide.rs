@@ -84,13 +84,24 @@ fn the_guide_is_short_and_has_no_page_without_a_test() -> Result<()> {
     assert_eq!(Vec::from_iter(pages.keys()), tested);
     for (page, text) in &pages {
         let blocks = code_blocks(text);
-        let counted = blocks.len() + blocks.iter().filter(|it| it.sample.is_some()).count();
+        let samples = blocks.iter().filter(|it| it.sample.is_some()).count();
+        // The quick start also has its manifest.
+        let counted = blocks.len() + samples + usize::from(page == QUICK_START);
         let fences = text.matches("```").count();
         assert_eq!(2 * counted, fences, "{page} has a block that is neither `sh` nor its output");
         // An interactive zsh takes `#` for an argument.
         let has_comment = |it: &&CodeBlock| it.commands.split_whitespace().any(|word| word == "#");
         assert_eq!(blocks.iter().find(has_comment), None, "{page}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_quick_start_shows_the_manifest_that_it_applies() -> Result<()> {
+    let example = fs::read_to_string(docs().join("../deploy/examples/machine-deployment.yaml"))?;
+    let lines = example.split_inclusive('\n').filter(|it| !it.trim_start().starts_with('#'));
+    let block = format!("```yaml\n{}```", String::from_iter(lines));
+    assert!(pages()?[QUICK_START].contains(&block), "the page lacks\n{block}");
     Ok(())
 }
 
