@@ -24,7 +24,7 @@ use self::vm::{ListPurpose, NotFoundCheck};
 use super::class::Class;
 use super::context::ReconcileContext;
 use super::creation::Creation;
-use super::drain::{Blocker, Drain, has_removed};
+use super::drain::{Blocker, Drain, forget_first_try, has_removed};
 use super::guard::{self, DeletionAttempt, Refusal};
 use super::history::recorder::await_record;
 use super::operation::Operation;
@@ -139,7 +139,12 @@ impl Deletion {
                     (step, note) = (following, how);
                     self.forget_failures();
                 }
-                Outcome::DrainAgain(_) => {
+                Outcome::DrainAgain(refusal) => {
+                    // The pods of a Node that was open again have never been asked to leave.
+                    let was_open = matches!(refusal, Refusal::NotCordoned(_));
+                    if was_open && forget_first_try(ctx).is_break() {
+                        break;
+                    }
                     (step, has_gone_back) = (DeletionStep::Drain, true);
                     (self.went_back, self.absent_node) = (true, None);
                     self.guard_refused = false;

@@ -29,7 +29,7 @@ use super::drain_times::FirstTry;
 use super::metrics;
 use super::retry::DriverAnswer;
 use crate::object::Meta;
-use crate::plan::{ApiError, CONTINUE, Cause, Completion, Reply, STOP};
+use crate::plan::{ApiError, CONTINUE, Cause, Completion, Flow, Reply, STOP};
 
 pub(super) struct DrainSpec<'a> {
     pub(super) node: &'a str,
@@ -58,6 +58,16 @@ pub(super) enum Progress {
 /// Whether a delete request has done its job. A conflict means that a new object has the name.
 pub(super) fn has_removed(outcome: &Result<Reply, ApiError>) -> bool {
     outcome.as_ref().err().is_none_or(|e| matches!(e.cause, Cause::NotFound | Cause::Conflict))
+}
+
+/// Stops until the stored first try is gone, so that the drain timeout starts again.
+pub(super) fn forget_first_try(ctx: &mut ReconcileContext<'_>) -> Flow {
+    if stored_first_try(ctx).is_none() {
+        return CONTINUE;
+    }
+    ctx.first_try = FirstTry::Forget;
+    let write = ctx.status_step(|_| {});
+    ctx.plan.stop_for(write)
 }
 
 #[derive(Default)]

@@ -382,6 +382,22 @@ fn the_first_try_is_forgotten_once_the_node_is_empty() {
 }
 
 #[test]
+fn a_node_that_opens_again_after_a_forced_drain_gives_its_new_pods_the_whole_timeout() {
+    for plans_before_a_kill in 0..8 {
+        let mut world = with_blocked_pod();
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, ""));
+        world.remove("m");
+        assert_forced_in(&mut world, minutes(30), "the first drain");
+        world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": null}}));
+        world.add_pod("web", "m", json!({}));
+        world.run(plans_before_a_kill);
+        world.restart();
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, Value::Null));
+        assert_forced_in(&mut world, minutes(30), plans_before_a_kill);
+    }
+}
+
+#[test]
 fn a_refused_eviction_is_a_failure_only_if_it_lasts_until_a_person_acts() {
     use Cause::{InDoubt, Rejected};
     use Detail::{DisruptionBudget, NamespaceTerminating, SeveralBudgets};
