@@ -14,6 +14,19 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     })
 }
 
+/// Like [`escape`], and cuts the result to `limit` bytes, of which a closing `…` takes three. Doing
+/// it twice changes nothing.
+pub fn escape_within(text: &str, limit: usize) -> String {
+    // No escape is shorter than its character, so the rest of a long text need not be read.
+    let start = text.get(..text.ceil_char_boundary(limit.saturating_add(1))).unwrap_or(text);
+    let mut line = escape(start).into_owned();
+    if line.len() > limit {
+        line.truncate(line.floor_char_boundary(limit.saturating_sub('…'.len_utf8())));
+        line.push('…');
+    }
+    line
+}
+
 /// Like [`escape`], for one line of serialised JSON, which parses to the same value afterwards.
 pub fn escape_json(line: &str) -> Cow<'_, str> {
     escape_with(line, |escaped, character| {
@@ -76,6 +89,18 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn a_cut_text_fits_and_is_the_start_of_the_whole(
+            text in "[a\n\0é节🙂\u{202e}]{0,12}",
+            limit in 3..40_usize,
+        ) {
+            let (whole, cut) = (escape(&text), escape_within(&text, limit));
+            prop_assert!(cut.len() <= limit);
+            prop_assert_eq!(cut == whole, whole.len() <= limit);
+            prop_assert!(whole.starts_with(cut.trim_end_matches('…')));
+            prop_assert_eq!(&escape_within(&cut, limit), &cut);
+        }
+
         #[test]
         fn escaped_text_is_harmless_and_json_keeps_its_value(
             text in "(?s)(.|[\\x00-\\xff]|[\u{2000}-\u{206f}]|[\u{e0000}-\u{e007f}]){0,40}"

@@ -4,6 +4,7 @@
 //! Only this module parses them.
 
 use jiff::Timestamp;
+use mcm_api::text::escape_within;
 use mcm_api::{LastOperation, OperationState, OperationType, duration};
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -68,12 +69,7 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 
 /// Text of others, escaped, and cut so that it cannot bloat the Machine and its owners.
 pub(crate) fn quote(error: &impl ToString) -> String {
-    let mut text = mcm_api::text::escape(&error.to_string()).into_owned();
-    if text.len() > MAX_ERROR_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES - '…'.len_utf8()));
-        text.push('…');
-    }
-    text
+    escape_within(&error.to_string(), MAX_ERROR_BYTES)
 }
 
 pub(crate) fn initialization_failed(error: &impl ToString) -> String {

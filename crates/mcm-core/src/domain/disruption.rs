@@ -51,7 +51,7 @@ pub(crate) fn take_out_of_service(
 
 impl Disruption {
     pub(crate) fn new(reason: DisruptionReason, detail: &str) -> Self {
-        Self { reason, detail: one_line(detail, MAX_DETAIL_BYTES) }
+        Self { reason, detail: text::escape_within(detail, MAX_DETAIL_BYTES) }
     }
 
     /// Why the Machine is being deleted. `None` if it is not.
@@ -240,15 +240,4 @@ pub(crate) fn pool_of<'a>(machine: &'a Machine, store: &'a Store) -> &'a str {
 
 pub(crate) fn pool_of_set(set: &MachineSet) -> &str {
     deployment_name(set).unwrap_or(set.name())
-}
-
-/// Escapes foreign text, and cuts it to `limit` bytes. Doing that again changes nothing.
-pub(crate) fn one_line(foreign: &str, limit: usize) -> String {
-    let start = foreign.get(..foreign.floor_char_boundary(limit + 4)).unwrap_or_default();
-    let mut line = text::escape(start).into_owned();
-    if line.len() > limit {
-        line.truncate(line.floor_char_boundary(limit.saturating_sub('…'.len_utf8())));
-        line.push('…');
-    }
-    line
 }

@@ -12,9 +12,10 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::FAILED_PROVIDER_ID;
+use mcm_api::text::escape_within;
 use serde::{Deserialize, Serialize};
 
-use super::disruption::{Disruption, one_line, pool_of};
+use super::disruption::{Disruption, pool_of};
 use super::node_identity;
 use crate::object::{Meta, is_object_name};
 use crate::store::Store;
@@ -75,7 +76,7 @@ impl HistoryEntry {
     fn printable(mut self) -> Self {
         let Self { machine, uid, node, provider_id, reason, detail, .. } = &mut self;
         for field in [machine, uid, node, provider_id, reason, detail] {
-            *field = one_line(field, MAX_FIELD_BYTES);
+            *field = escape_within(field, MAX_FIELD_BYTES);
         }
         self
     }

@@ -1,6 +1,6 @@
 //! What a controller tells people: Events, measurements and the lines of a VM's life.
 
-use mcm_api::text::escape;
+use mcm_api::text::escape_within;
 
 use super::Sample;
 use crate::object::{Meta, ObjectRef, Typed};
@@ -69,11 +69,7 @@ impl Event {
     ) -> Self {
         let (object, uid) = (ObjectRef::of(object), object.id().to_owned());
         // `kubectl describe` prints most characters as they are.
-        let mut message = escape(&message.into()).into_owned();
-        if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - '…'.len_utf8()));
-            message.push('…');
-        }
+        let message = escape_within(&message.into(), MAX_MESSAGE_BYTES);
         Self { object, uid, warning: false, reason, message }
     }
 

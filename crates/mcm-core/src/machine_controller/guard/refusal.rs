@@ -2,9 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::domain::description::counted;
-
-use crate::domain::description::quote;
+use crate::domain::description::{counted, quote};
 use crate::domain::suspension::Suspension;
 use crate::plan::ApiError;
 
