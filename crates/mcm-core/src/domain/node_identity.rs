@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, OperationState, OperationType, Phase};
+use mcm_api::{Machine, OperationState, OperationType, Phase, duration};
 use mcm_provider::{Vm, VmList};
 
 use super::conditions;
@@ -257,9 +258,18 @@ pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
         || node.is_some_and(|node| node.created() < machine.created())
 }
 
+/// When the machine joined, by the controller's clock. The Node's age stands in for a machine that
+/// joined under another controller, or before a migration.
+pub(crate) fn joined_at(machine: &Machine, node: &Node) -> Timestamp {
+    let took = machine.annotation(annotation::JOIN_DURATION).map(duration::parse);
+    match took {
+        Some(Ok(took)) if node.created() >= machine.created() => after(machine.created(), took),
+        _ => node.created(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
     use serde_json::json;
 
     use super::*;

@@ -51,12 +51,12 @@ pub(super) fn check(
         && ctx.operation().state != OperationState::Successful;
     let mut slot = None;
     match ctx.phase() {
-        Phase::Pending if ctx.can_join() => join(ctx, token),
+        Phase::Pending if ctx.can_join() => join(ctx, token, health.outage),
         Phase::Pending => await_join(ctx, token),
         // No recovery: a `Running` machine does not outlive its deleted Node, and would be deleted.
         Phase::Failed | Phase::Unknown if healthy && outlives_deleted_node(ctx) => {}
         Phase::Failed if description::says_failed_to_join(ctx.operation()) && ctx.can_join() => {
-            join(ctx, token)
+            join(ctx, token, health.outage)
         }
         Phase::Failed if !healthy && description::says_no_stand_in_made(ctx.machine) => {
             silence::resume_waiting(ctx)
@@ -123,9 +123,12 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
 
 /// Revokes the token and records the join time, unless those requests fail. `Running` is written
 /// last, so that a restart repeats them.
-fn join(ctx: &mut ReconcileContext<'_>, token: &Token) {
+fn join(ctx: &mut ReconcileContext<'_>, token: &Token, outage: &OutageBrake) {
     let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
-    let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
+    // The brake compares whole seconds. Rounded down, a join in the second of its record would
+    // pass for one that the record has counted, and so for a Node that has returned.
+    let whole_seconds = took.as_secs().saturating_add(outage.may_be_recorded().into());
+    let took_text = duration::format(SignedDuration::from_secs(whole_seconds));
     let revoke = token.revoke(ctx);
     let mut annotate = CONTINUE;
     if ctx.machine.annotation(annotation::JOIN_DURATION).is_none()

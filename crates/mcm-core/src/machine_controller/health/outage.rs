@@ -40,6 +40,7 @@ struct CountedMachine {
     unreachable: bool,
     node_deleted: bool,
     node_created: Option<Timestamp>,
+    joined_at: Option<Timestamp>,
     record: Option<OutageRecord>,
 }
 
@@ -119,6 +120,7 @@ fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {
         unreachable: is_unreachable(node),
         node_deleted: node.is_none_or(Meta::is_deleting),
         node_created: node.map(Meta::created),
+        joined_at: node.map(|node| node_identity::joined_at(machine, node)),
         record: OutageRecord::on(machine),
     })
 }
@@ -218,6 +220,11 @@ impl OutageBrake {
         self.threshold_percent > 0 && self.namespace.joined >= MIN_UNREACHABLE
     }
 
+    /// Whether a machine may have a record already, or be about to get one.
+    pub(super) fn may_be_recorded(&self) -> bool {
+        self.namespace.recorded > 0 || self.namespace.unreachable >= MIN_UNREACHABLE
+    }
+
     /// Whether enough Nodes are deleted, in the machine's group or namespace, to engage the brake.
     pub(super) fn sees_mass_deletion(&self, machine: &Machine) -> bool {
         let member = self.members.as_ref().and_then(|members| members.get(machine.name()));
@@ -260,14 +267,14 @@ impl OutageBrake {
         distinct.into_iter().find(|record| self.holds_by_record(member, Some(*record)))
     }
 
-    /// Counts as unreachable all the machines of that time but those whose Node reports now.
+    /// Counts as unreachable all the machines that had joined then, but for those that report now.
     fn holds_by_record(&self, member: &CountedMachine, record: Option<OutageRecord>) -> bool {
         let Some(OutageRecord::Engaged { since, in_group, in_namespace }) = record else {
             return false;
         };
         let reporting = || {
             let all = self.members.iter().flat_map(BTreeMap::values);
-            all.filter(|other| !other.unreachable && other.node_created <= Some(since))
+            all.filter(|other| !other.unreachable && other.joined_at <= Some(since))
         };
         let in_own_group = reporting().filter(|other| other.group == member.group).count();
         [(in_group, in_own_group), (in_namespace, reporting().count())].into_iter().any(

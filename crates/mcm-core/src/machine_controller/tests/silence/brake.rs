@@ -56,6 +56,36 @@ fn a_count_that_falls_by_a_deletion_or_a_scale_up_lifts_nothing() {
 }
 
 #[test]
+fn nor_in_the_very_second_in_which_the_brake_engages() {
+    for (case, change) in CHANGES_OF_THE_COUNT {
+        let mut world = pool(8, 5, |settings| settings.outage_probe_after = seconds(0));
+        change(&mut world);
+        assert_holds(&mut world, case);
+    }
+}
+
+#[test]
+fn nor_do_machines_whose_nodes_had_registered_and_get_ready_later() {
+    let mut world = pool(8, 0, |settings| settings.outage_probe_after = seconds(0));
+    let joining = ["x", "y", "z"];
+    for name in joining {
+        world.add(name, member());
+        let id = world.machine(name).spec.provider_id;
+        world.apply(Kind::Node, &format!("node-{name}"), json!({"spec": {"providerID": id}}));
+        world.set_ready(name, "False");
+        assert_eq!(world.phase(name), Phase::Pending);
+    }
+    world.advance(seconds(10));
+    NAMES[..5].iter().for_each(|name| world.set_ready(name, "Unknown"));
+    world.advance(seconds(10));
+    for name in joining {
+        world.set_ready(name, "True");
+        assert_eq!(world.phase(name), Phase::Running);
+    }
+    assert_holds(&mut world, "a scale-up that was under way");
+}
+
+#[test]
 fn nor_for_a_machine_whose_record_a_kill_prevented() {
     for (case, change) in CHANGES_OF_THE_COUNT {
         let mut world = braked();
