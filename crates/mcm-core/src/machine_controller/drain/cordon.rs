@@ -50,6 +50,13 @@ pub(super) fn close_node(
     patch_node(ctx, cordon)
 }
 
+/// Whether [`close_node`] has yet to cordon the Node.
+pub(super) fn is_open(ctx: &ReconcileContext<'_>, purpose: DrainPurpose) -> bool {
+    let is_cordoned =
+        |node: &Node| node.spec.as_ref().and_then(|it| it.unschedulable) == Some(true);
+    !matches!(purpose, DrainPurpose::Preservation) && ctx.node.is_some_and(|it| !is_cordoned(it))
+}
+
 /// Stops until the Node has the `Terminating` condition.
 fn announce_termination(ctx: &mut ReconcileContext<'_>, was_failed: bool) -> Flow {
     let stored = ctx.node.and_then(|node| conditions::find(node, TERMINATING));

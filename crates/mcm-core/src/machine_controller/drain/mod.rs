@@ -125,6 +125,8 @@ impl Drain {
             self.first_try = ctx.drain_times().first_try(purpose);
             self.graceful.awaits_last_call = ctx.drain_times().awaits_last_call();
         }
+        // A Node that is found open, or has registered again, may have pods that were never asked.
+        self.graceful.awaits_last_call |= self.first_try.is_some() && cordon::is_open(ctx, purpose);
         if self.graceful.awaits_last_call {
             self.first_try = self.first_try.map(|at| last_call::keep_ahead(ctx, at));
         }

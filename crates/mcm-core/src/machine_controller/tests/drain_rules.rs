@@ -252,6 +252,21 @@ fn the_stored_first_try_moves_only_once_the_last_call_has_run() {
 }
 
 #[test]
+fn the_pods_of_a_node_that_has_opened_again_unseen_get_the_last_call() {
+    let mut world = running_machine_with(json!({"spec": {"drainTimeout": "10m"}}));
+    world.add_pod("web", "m", json!({}));
+    world.remove("m");
+    world.advance(minutes(1));
+    world.restart_after(minutes(60));
+    world.apply(Kind::Node, "node-m", json!({"spec": {"unschedulable": null}}));
+    world.add_pod("dns", "m", critical());
+    world.advance(seconds(59));
+    assert_eq!((world.count("evict Pod default/dns"), world.count("delete Pod")), (1, 0));
+    world.advance(seconds(1));
+    assert!(world.is_gone("m"));
+}
+
+#[test]
 fn a_suspension_restarts_the_wait_for_a_job() {
     let mut world = with_job();
     world.apply(Kind::MachineSet, "set", json!({"spec": {"replicas": 0}}));
