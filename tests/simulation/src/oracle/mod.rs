@@ -204,7 +204,7 @@ pub(crate) struct Oracle {
     failed_by_timeout: BTreeMap<String, u64>,
     /// The silent Machines that failed because no set controller answered for a stand-in.
     failed_unanswered: BTreeSet<String>,
-    /// By a Machine's UID: the revision at which the brake took hold of it, and who reported then.
+    /// By a Machine's UID: the revision at which the brake took hold of it, and who was lost then.
     braked: BTreeMap<String, (u64, BTreeSet<String>)>,
 }
 

@@ -190,7 +190,10 @@ impl Oracle {
             let has_surplus =
                 replicas.zip(set).is_some_and(|(all, set)| all.count() as i64 > set.replicas());
             match reason {
-                "NodeDeleted" => program == ProgramId::Machines,
+                // Both controllers may mark a machine at once, and either deletion may come first.
+                "NodeDeleted" => {
+                    program == ProgramId::Machines || mark["by"] == "machine-controller"
+                }
                 "Rollout" => is_rolling,
                 "ScaleDown" if origin.is_some() => pool.is_none_or(|it| it.replicas() == 0),
                 "ScaleDown" => is_stand_in || (has_surplus && !is_rolling),

@@ -6,7 +6,6 @@ use mcm_api::keys::annotation;
 use mcm_core::{Kind, Side};
 
 use super::{Invariant, Judgement, Oracle, OracleContext, brake, planned, preservation};
-use crate::clock::SECOND;
 use crate::coverage::Feature;
 use crate::store::Moment;
 use crate::stored::{Stored, text};
@@ -135,7 +134,9 @@ impl Oracle {
         if is_held_by_brake(new) {
             let throughout =
                 ctx.watched().map(reporting).reduce(|a, b| &a & &b).unwrap_or_default();
-            self.braked.insert(new.uid().to_owned(), (ctx.before.revision, throughout));
+            let joined = ctx.before.all(Kind::Machine).filter(|it| it.past.joined);
+            let lost = joined.map(|it| it.name().to_owned()).filter(|it| !throughout.contains(it));
+            self.braked.insert(new.uid().to_owned(), (ctx.before.revision, lost.collect()));
             return Ok(None);
         }
         if is_outage_ruled_out(new) {
@@ -152,16 +153,15 @@ impl Oracle {
             };
         }
         let was_held = is_held_by_brake(old) && !old.is_retained();
-        let Some((revision, before)) = self.braked.get(old.uid()).filter(|_| was_held) else {
+        let Some((revision, lost)) = self.braked.get(old.uid()).filter(|_| was_held) else {
             return Ok(None);
         };
-        // A Node is taken for an old one if its timestamp is no later than the record's.
-        let since = old.annotation(annotation::OUTAGE_RECORD).and_then(|it| it.split(',').next());
-        let since = since.and_then(crate::stored::parse_time).map(|time| time + SECOND);
         let has_returned = |moment: Moment<'_>| {
-            let others = moment.all(Kind::Machine).filter(|it| !before.contains(it.name()));
-            let mut reporting = others.filter(|it| !is_silent(it, moment));
-            reporting.any(|it| moment.node_of(it).is_some_and(|node| node.created() < since))
+            // After a step of the clock, a new Node may be older than its Machine, like a migrated one.
+            let seems_migrated =
+                |it: &Stored| moment.node_of(it).is_some_and(|node| node.created() < it.created());
+            let mut reporting = moment.all(Kind::Machine).filter(|it| !is_silent(it, moment));
+            reporting.any(|it| lost.contains(it.name()) || seems_migrated(it))
         };
         let oldest = ctx.decision.watched.min(*revision);
         let is_undone =

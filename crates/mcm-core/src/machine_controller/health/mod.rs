@@ -124,11 +124,9 @@ fn health_check(state: OperationState, text: impl Into<String>) -> Operation {
 /// Revokes the token and records the join time, unless those requests fail. `Running` is written
 /// last, so that a restart repeats them.
 fn join(ctx: &mut ReconcileContext<'_>, token: &Token, outage: &OutageBrake) {
-    let took = ctx.now.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
-    // The brake compares whole seconds. Rounded down, a join in the second of its record would
-    // pass for one that the record has counted, and so for a Node that has returned.
-    let whole_seconds = took.as_secs().saturating_add(outage.may_be_recorded().into());
-    let took_text = duration::format(SignedDuration::from_secs(whole_seconds));
+    let joined = outage.time_of_join(ctx.now);
+    let took = joined.duration_since(ctx.machine.created()).max(SignedDuration::ZERO);
+    let took_text = duration::format(SignedDuration::from_secs(took.as_secs()));
     let revoke = token.revoke(ctx);
     let mut annotate = CONTINUE;
     if ctx.machine.annotation(annotation::JOIN_DURATION).is_none()

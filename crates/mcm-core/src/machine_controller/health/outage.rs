@@ -16,7 +16,7 @@ use crate::domain::{conditions, node_identity, retention, stand_in};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::time::stamp;
+use crate::object::time::{after, seconds, stamp};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
@@ -220,9 +220,16 @@ impl OutageBrake {
         self.threshold_percent > 0 && self.namespace.joined >= MIN_UNREACHABLE
     }
 
-    /// Whether a machine may have a record already, or be about to get one.
-    pub(super) fn may_be_recorded(&self) -> bool {
-        self.namespace.recorded > 0 || self.namespace.unreachable >= MIN_UNREACHABLE
+    /// The time to store for a machine that joins now. It is later than any record, written or about
+    /// to be: in a record's second, or after a step of the clock, the machine would pass for one that
+    /// the record has counted, and so for a Node that has returned.
+    pub(super) fn time_of_join(&self, now: Timestamp) -> Timestamp {
+        if self.namespace.recorded == 0 && self.namespace.unreachable < MIN_UNREACHABLE {
+            return now;
+        }
+        let members = self.members.iter().flat_map(BTreeMap::values);
+        let records = members.filter_map(|it| it.record?.engaged_since());
+        after(records.fold(now, Timestamp::max), seconds(1))
     }
 
     /// Whether enough Nodes are deleted, in the machine's group or namespace, to engage the brake.

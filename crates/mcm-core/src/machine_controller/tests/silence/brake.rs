@@ -65,6 +65,16 @@ fn nor_in_the_very_second_in_which_the_brake_engages() {
 }
 
 #[test]
+fn nor_after_the_clock_has_stepped_back() {
+    for (case, change) in CHANGES_OF_THE_COUNT {
+        let mut world = braked();
+        world.now -= minutes(20);
+        change(&mut world);
+        assert_holds(&mut world, case);
+    }
+}
+
+#[test]
 fn nor_do_machines_whose_nodes_had_registered_and_get_ready_later() {
     let mut world = pool(8, 0, |settings| settings.outage_probe_after = seconds(0));
     let joining = ["x", "y", "z"];
