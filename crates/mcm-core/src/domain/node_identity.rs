@@ -255,7 +255,12 @@ pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
     };
     past_creation
         || machine.annotation(annotation::JOIN_DURATION).is_some()
-        || node.is_some_and(|node| node.created() < machine.created())
+        || node.is_some_and(|node| is_migrated(machine, node))
+}
+
+/// Whether the Machine is younger than its own Node, as when a migration has restored it.
+pub(crate) fn is_migrated(machine: &Machine, node: &Node) -> bool {
+    node.created() < machine.created()
 }
 
 /// When the machine joined, by the controller's clock. The Node's age stands in for a machine that
@@ -263,7 +268,7 @@ pub(crate) fn has_joined(machine: &Machine, node: Option<&Node>) -> bool {
 pub(crate) fn joined_at(machine: &Machine, node: &Node) -> Timestamp {
     let took = machine.annotation(annotation::JOIN_DURATION).map(duration::parse);
     match took {
-        Some(Ok(took)) if node.created() >= machine.created() => after(machine.created(), took),
+        Some(Ok(took)) if !is_migrated(machine, node) => after(machine.created(), took),
         _ => node.created(),
     }
 }

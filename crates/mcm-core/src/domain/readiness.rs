@@ -32,6 +32,10 @@ pub(crate) fn phase_since(machine: &Machine) -> Timestamp {
     written.map_or(machine.created(), |time| time.0)
 }
 
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+}
+
 /// Whether the Node has been selected for an in-place update.
 pub(crate) fn is_selected_for_update(node: &Node) -> bool {
     node.label(label::SELECTED_FOR_UPDATE).is_some()

@@ -10,6 +10,7 @@ use crate::domain::hold::HoldReason;
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
 use crate::domain::preservation::PreserveMode;
+use crate::domain::readiness::is_cordoned;
 use crate::domain::suspension::Suspension;
 use crate::domain::{hold, preservation, retention, stand_in};
 use crate::object::{Meta, Typed};
@@ -193,7 +194,7 @@ impl Snapshot {
             node: node.map(Meta::name).or(machine.node_name()).map(str::to_owned),
             zone: node.and_then(|node| unless_empty(node.label(label::ZONE)?)).or(row.zone),
             provider_id: unless_empty(&machine.spec.provider_id),
-            cordoned: node.map(|it| it.spec.as_ref().and_then(|it| it.unschedulable) == Some(true)),
+            cordoned: node.map(is_cordoned),
             preserve: mode.filter(|mode| mode.preserves()).map(PreserveMode::as_str),
             preserved_until: preservation::expiry(machine),
             retention,

@@ -22,7 +22,7 @@ pub(crate) use self::origin::{
 pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
-use super::node_identity::has_joined;
+use super::node_identity::{has_joined, is_migrated};
 use crate::object::Meta;
 
 /// Whether the machine has left its set to be retained.
@@ -52,7 +52,7 @@ pub(crate) fn is_failing(machine: &Machine, node: Option<&Node>) -> bool {
         // A migration has restored the Machine without its status, and it has not been seen healthy
         // since.
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => match node {
-            Some(node) => node.created() < machine.created(),
+            Some(node) => is_migrated(machine, node),
             None => machine.annotation(annotation::JOIN_DURATION).is_some(),
         },
         _ => false,

@@ -5,6 +5,7 @@ use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, Phase};
 
 use super::ReconcileContext;
+use crate::domain::node_identity::is_migrated;
 use crate::domain::{conditions, node_identity};
 use crate::object::Meta;
 
@@ -14,7 +15,7 @@ impl<'a> ReconcileContext<'a> {
     pub(crate) fn has_joined_before(&self) -> bool {
         self.machine.annotation(annotation::JOIN_DURATION).is_some()
             || self.node.is_some_and(|node| {
-                node.created() < self.machine.created()
+                is_migrated(self.machine, node)
                     && node_identity::runs_on(self.view.store, node, &self.machine.spec.provider_id)
                         != Some(false)
             })

@@ -9,6 +9,7 @@ use super::blocker::patch_node;
 use super::{Blocker, load_balancer};
 use crate::domain::conditions;
 use crate::domain::disruption::Disruption;
+use crate::domain::readiness::is_cordoned;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::{Kind, Meta};
@@ -52,8 +53,6 @@ pub(super) fn close_node(
 
 /// Whether [`close_node`] has yet to cordon the Node.
 pub(super) fn is_open(ctx: &ReconcileContext<'_>, purpose: DrainPurpose) -> bool {
-    let is_cordoned =
-        |node: &Node| node.spec.as_ref().and_then(|it| it.unschedulable) == Some(true);
     !matches!(purpose, DrainPurpose::Preservation) && ctx.node.is_some_and(|it| !is_cordoned(it))
 }
 

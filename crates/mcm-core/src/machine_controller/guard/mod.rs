@@ -27,6 +27,7 @@ use super::drain::load_balancer::LoadBalancerWait;
 use super::{MachineSettings, adoption, deletion_protection, drain, orphan_rules};
 use crate::domain::description::quote;
 use crate::domain::node_identity;
+use crate::domain::readiness::is_cordoned;
 use crate::domain::suspension::Suspension;
 use crate::domain::workload::workload;
 use crate::engine::View;
@@ -383,8 +384,8 @@ fn check_twin(machine: &Machine) -> Result<(), Refusal> {
 }
 
 pub(super) fn check_cordons(nodes: &[&Node]) -> Result<(), Refusal> {
-    let is_open = |node: &&&Node| node.spec.as_ref().and_then(|s| s.unschedulable) != Some(true);
-    nodes.iter().find(is_open).map_or(Ok(()), |node| Err(Refusal::NotCordoned(node.name().into())))
+    let open = nodes.iter().find(|node| !is_cordoned(node));
+    open.map_or(Ok(()), |node| Err(Refusal::NotCordoned(node.name().into())))
 }
 
 /// A listed name comes from the cloud, and may go into a field selector only if it is plain.

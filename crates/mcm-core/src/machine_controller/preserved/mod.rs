@@ -15,6 +15,7 @@ use mcm_api::keys::annotation::{
 use self::node::DesiredNodeState;
 use super::context::ReconcileContext;
 use super::drain::{Drain, DrainUse};
+use crate::domain::node_identity::is_migrated;
 use crate::domain::preservation::decision::{Expiry, PreservationAction};
 use crate::domain::preservation::{
     PreserveMode, PreserveRequest, PreserveSource, decision, period,
@@ -130,7 +131,7 @@ fn remove_request(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) -> F
 fn begin(ctx: &mut ReconcileContext<'_>, request: PreserveRequest) {
     let stored = preservation::expiry(ctx.machine);
     // After a migration only the Node knows the expiry, which a person may have changed.
-    let is_restored = |node: &&Node| stored.is_none() && node.created() < ctx.machine.created();
+    let is_restored = |node: &&Node| stored.is_none() && is_migrated(ctx.machine, node);
     let shown = ctx.node.filter(is_restored).and_then(|node| preservation::message_on(node).until);
     let earlier = shown.filter(|until| ctx.now < *until);
     let length = period::length(ctx.machine, request.mode, ctx.limits.preserve);
