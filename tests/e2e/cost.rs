@@ -17,7 +17,7 @@ const ROLL_ALLOWANCE: usize = 300;
 #[tokio::test]
 async fn a_pool_stays_within_its_budget_of_requests() -> Result<()> {
     let world = Workload::world().start().await?;
-    let pool = Workload::prepare(&world, MACHINES, DEADLINE).await?;
+    let pool = Workload::prepare(&world, MACHINES, 1, DEADLINE).await?;
     let mut meter = RequestMeter::new(&world)?;
     meter.count_until_quiet().await?;
 

@@ -1,6 +1,8 @@
-//! The life of one pool, whose cost the benchmark measures and a test bounds.
+//! The life of a pool, whose cost the benchmark measures and a test bounds.
 
 mod failures;
+mod node_updates;
+mod one_by_one;
 mod progress;
 mod requests;
 
@@ -9,10 +11,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::prelude::*;
 
 pub use failures::shown_as_failed;
+pub use one_by_one::StalledRollout;
 pub use progress::StepProgress;
 pub use requests::{RequestCounts, RequestKind, RequestMeter};
 
-/// The name of the deployment.
+/// The name of the first deployment.
 pub const POOL: &str = "pool";
 /// What the cloud takes from `CreateMachine` to a registered Node.
 pub const CLOUD_TIME: Duration = CREATE_TIME.saturating_add(JOIN_TIME);
@@ -28,7 +31,8 @@ pub const PODS_PER_NODE: usize = 10;
 const CREATE_TIME: Duration = Duration::from_millis(200);
 const JOIN_TIME: Duration = Duration::from_millis(500);
 const NEXT_CLASS: &str = "large";
-const CONCURRENT_CREATIONS: usize = 16;
+const SURGE: &str = "20%";
+const CONCURRENT_WRITES: usize = 16;
 
 /// Those of Gardener's arguments that differ from the defaults or from the harness's.
 const GARDENER_FLAGS: [(Binary, &str); 6] = [
@@ -45,6 +49,8 @@ const GARDENER_FLAGS: [(Binary, &str); 6] = [
 pub struct Workload<'a> {
     world: &'a World,
     machines: usize,
+    /// The deployments over which the machines are spread.
+    deployments: Vec<String>,
     /// How long a step may make no progress before it fails.
     stall_timeout: Duration,
 }
@@ -62,12 +68,17 @@ impl<'a> Workload<'a> {
         GARDENER_FLAGS.into_iter().fold(builder, |it, (controller, flag)| it.flag(controller, flag))
     }
 
-    /// Creates the pool with no machines, and waits until both controllers are at work.
+    /// Creates the deployments with no machines, and waits until both controllers are at work.
     pub async fn prepare(
         world: &'a World,
         machines: usize,
+        deployments: usize,
         stall_timeout: Duration,
     ) -> Result<Self> {
+        ensure!(
+            machines.checked_rem(deployments) == Some(0),
+            "{machines} machines cannot be spread evenly over {deployments} deployments"
+        );
         world.cloud().inject(Fault::new(Rpc::Create, Effect::Latency(CREATE_TIME))).await?;
         for class in [CLASS, NEXT_CLASS] {
             // Gardener's classes have this, and its machine controller crashes on one without.
@@ -79,34 +90,40 @@ impl<'a> Workload<'a> {
             });
             world.create_class(class, json!({"nodeTemplate": template})).await?;
         }
-        let limits = json!({"maxSurge": "20%", "maxUnavailable": 0});
+        let limits = json!({"maxSurge": SURGE, "maxUnavailable": 0});
         let strategy = json!({"spec": {"strategy": {"rollingUpdate": limits}}});
-        world.create_deployment(POOL, 0, strategy).await?;
-        world.wait_for_count::<MachineSet>(1).await?;
+        let further = (1..deployments).map(|number| format!("{POOL}-{number}"));
+        let deployments: Vec<_> = [POOL.to_owned()].into_iter().chain(further).collect();
+        for name in &deployments {
+            world.create_deployment(name, 0, strategy.clone()).await?;
+        }
+        world.wait_for_count::<MachineSet>(deployments.len()).await?;
         let mut meter = RequestMeter::new(world)?;
         let has_probed = async || Ok(meter.read()?.probes > 0);
         world.eventually("the machine controller probes the API server", has_probed).await?;
-        Ok(Self { world, machines, stall_timeout })
+        Ok(Self { world, machines, deployments, stall_timeout })
     }
 
     /// Scales from no machines to all.
     pub async fn scale_up(&self) -> Result<()> {
-        self.world.scale::<MachineDeployment>(POOL, self.machines.try_into()?).await?;
+        let replicas = (self.machines / self.deployments.len()).try_into()?;
+        for name in &self.deployments {
+            self.world.scale::<MachineDeployment>(name, replicas).await?;
+        }
         self.wait_for_rollout("scaling up").await
     }
 
     /// Runs `per_node` more pods on each of the first `nodes` Nodes. `batch` tells calls apart.
     pub async fn add_pods(&self, batch: &str, nodes: usize, per_node: usize) -> Result<()> {
         let world = self.world;
-        let all = world.api::<Node>().list_metadata(&ListParams::default()).await;
-        let all = all.context("cannot list the Nodes")?;
-        let names: Vec<_> = all.iter().take(nodes).map(ResourceExt::name_any).collect();
+        let mut names = self.node_names().await?;
+        names.truncate(nodes);
         let pods = names.iter().flat_map(|node| (0..per_node).map(move |number| (node, number)));
         let create = async |(node, number): (&String, usize)| {
             world.create_pod(&format!("{node}-{batch}-{number}"), node, json!({})).await.map(drop)
         };
         let creation =
-            stream::iter(pods).map(Ok).try_for_each_concurrent(CONCURRENT_CREATIONS, create);
+            stream::iter(pods).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, create);
 
         let wanted = self.count::<Pod>().await? + names.len() * per_node;
         let waiting = ListParams::default().fields("status.phase!=Running").limit(1);
@@ -120,17 +137,21 @@ impl<'a> Workload<'a> {
 
     /// Replaces every machine. Nothing recreates the pods that this evicts.
     pub async fn roll(&self) -> Result<()> {
-        self.world.roll_to_class(POOL, NEXT_CLASS).await?;
+        for name in &self.deployments {
+            self.world.roll_to_class(name, NEXT_CLASS).await?;
+        }
         self.wait_for_rollout("rolling").await
     }
 
-    /// Deletes the deployment, and waits until nothing is left of it.
+    /// Deletes the deployments, and waits until nothing is left of them.
     pub async fn delete(&self) -> Result<()> {
-        self.world.delete::<MachineDeployment>(POOL).await?;
+        for name in &self.deployments {
+            self.world.delete::<MachineDeployment>(name).await?;
+        }
         self.follow("deleting", async || {
             let vms = self.world.cloud().totals().await?.existing;
             let done = vms == 0
-                && self.world.find::<MachineDeployment>(POOL).await?.is_none()
+                && self.count::<MachineDeployment>().await? == 0
                 && self.count::<MachineSet>().await? == 0
                 && self.has_machines_and_nodes(0).await?;
             Ok(StepProgress { done, state: format!("{vms} VMs are left") })
@@ -140,18 +161,25 @@ impl<'a> Workload<'a> {
 
     async fn wait_for_rollout(&self, what: &str) -> Result<()> {
         self.follow(what, async || {
-            let pool = self.world.get::<MachineDeployment>(POOL).await?;
-            let (status, vms) = (pool.status_or_empty(), self.world.cloud().totals().await?);
-            let done = is_rolled_out(&pool)
+            let pools = self.world.api::<MachineDeployment>().list(&ListParams::default()).await?;
+            let vms = self.world.cloud().totals().await?;
+            let available: i32 =
+                pools.iter().map(|it| it.status_or_empty().available_replicas).sum();
+            let done = pools.iter().all(is_rolled_out)
                 && vms.existing == self.machines
                 && self.has_machines_and_nodes(self.machines).await?;
             let state = format!(
-                "{} machines are available; {} VMs were made and {} deleted",
-                status.available_replicas, vms.created, vms.deleted
+                "{available} machines are available; {} VMs were made and {} deleted",
+                vms.created, vms.deleted
             );
             Ok(StepProgress { done, state })
         })
         .await
+    }
+
+    async fn node_names(&self) -> Result<Vec<String>> {
+        let all = self.world.api::<Node>().list_metadata(&ListParams::default()).await;
+        Ok(all.context("cannot list the Nodes")?.iter().map(ResourceExt::name_any).collect())
     }
 
     async fn has_machines_and_nodes(&self, count: usize) -> Result<bool> {

@@ -196,6 +196,9 @@ pub struct BenchOptions {
     /// The size of the pool
     #[arg(long, value_name = "N", default_value = "500")]
     pub machines: NonZeroU16,
+    /// Over how many deployments the machines are spread
+    #[arg(long, value_name = "D", default_value = "1", conflicts_with_all = ["throttled", "fleet"])]
+    pub deployments: NonZeroU16,
     /// How many pods each Node runs until it is replaced
     #[arg(long, value_name = "P", default_value = "10")]
     pub pods_per_node: usize,
@@ -225,9 +228,10 @@ pub struct BenchOptions {
     #[arg(long, value_name = "NAMESPACES", conflicts_with_all = ["pods_per_node", "idle"])]
     #[arg(conflicts_with_all = ["peer_bin", "breakdown", "growth", "baseline", "throttled"])]
     pub fleet: Option<NonZeroU16>,
-    /// Compare the cost per machine with the results of a smaller pool, saved in this file
+    /// Compare the cost per machine with the results of a smaller pool, saved in this file; can be
+    /// repeated
     #[arg(long, value_name = "FILE")]
-    pub baseline: Option<PathBuf>,
+    pub baseline: Vec<PathBuf>,
 }
 
 /// Runs the task that the command line names, and reports its failure.

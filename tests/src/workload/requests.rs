@@ -9,7 +9,7 @@ use crate::prelude::*;
 
 /// The object that the safety probe and the check for a restore of etcd ask for.
 const PROBED_NAME: &str = "dummy_name";
-/// Together longer than the controller throttles the reconciles of a large set.
+/// Together longer than a controller puts off a write, such as that of a status or of the history.
 const QUIET_ROUNDS: u32 = 28;
 const ROUND: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -100,6 +100,17 @@ impl<'a> RequestMeter<'a> {
         }
         self.world.ensure_processes_run()?;
         Ok(std::mem::take(&mut self.counts))
+    }
+
+    /// Waits for silence however long that takes, and counts nothing of what came before.
+    pub async fn skip_until_quiet(&mut self) -> Result<()> {
+        loop {
+            let started = Instant::now();
+            self.count_until_quiet().await?;
+            if started.elapsed() < LONGEST_WAIT {
+                return Ok(());
+            }
+        }
     }
 
     pub(super) fn read(&mut self) -> Result<&RequestCounts> {

@@ -31,6 +31,7 @@ struct Implementation {
     cloud: PathBuf,
     stall_timeout: Duration,
     machines: usize,
+    deployments: usize,
     pods_per_node: usize,
     idle_time: Duration,
 }
@@ -54,7 +55,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     }
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
-    let baseline = options.baseline.as_deref().map(Baseline::read).transpose()?;
+    let baselines = options.baseline.iter().map(|it| Baseline::read(it)).collect::<Result<_>>()?;
     let find_ours = |folder| find_controllers(folder, "--bin-dir lacks");
     let controllers = options.bin_dir.as_deref().map_or_else(build_release, find_ours)?;
     let cloud = Some(controllers.join(CLOUD)).filter(|path| path.is_file());
@@ -64,8 +65,16 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     Programs::find()?;
 
     let (stall_timeout, idle_time) = (DEADLINE, options.idle);
-    let us =
-        Implementation { controllers, cloud, stall_timeout, machines, pods_per_node, idle_time };
+    let deployments = options.deployments.get().into();
+    let us = Implementation {
+        controllers,
+        cloud,
+        stall_timeout,
+        machines,
+        deployments,
+        pods_per_node,
+        idle_time,
+    };
     eprintln!("Measuring {}", us.controllers.display());
     if options.throttled {
         return runtime.block_on(throttled::measure(&us, &json));
@@ -73,7 +82,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     let ours = runtime.block_on(stages::measure(&us))?;
     print!("\n{}", report::run_table("Ours", &ours, options.breakdown));
     // Saved after each part, so that a later failure loses nothing.
-    let mut report = BenchReport { ours, peer: None, growth: None, baseline };
+    let mut report = BenchReport { ours, peer: None, growth: None, baselines };
     report.save(&json)?;
 
     if options.growth {

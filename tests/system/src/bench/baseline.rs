@@ -9,8 +9,8 @@ use serde_json::Value;
 pub(super) struct Baseline {
     pub(super) machines: u64,
     pub(super) cpu_seconds_per_machine: f64,
-    /// For up, roll and delete.
-    pub(super) requests_per_machine: [f64; 3],
+    /// For up, one by one, roll and delete.
+    pub(super) requests_per_machine: [f64; 4],
 }
 
 impl Baseline {
@@ -29,7 +29,12 @@ impl Baseline {
         Some(Self {
             machines: results["machines"].as_u64()?,
             cpu_seconds_per_machine: ours["cpuSecondsPerMachine"].as_f64()?,
-            requests_per_machine: [requests("up")?, requests("roll")?, requests("delete")?],
+            requests_per_machine: [
+                requests("up")?,
+                requests("one-by-one")?,
+                requests("roll")?,
+                requests("delete")?,
+            ],
         })
     }
 }
@@ -56,9 +61,9 @@ mod tests {
             up: StageCost { usage, ..StageCost::default() },
             ..BenchRun::default()
         };
-        BenchReport { ours, peer: None, growth: None, baseline: None }.save(file.path())?;
+        BenchReport { ours, peer: None, growth: None, baselines: Vec::new() }.save(file.path())?;
         let expected =
-            Baseline { machines: 4, cpu_seconds_per_machine: 0.5, requests_per_machine: [0.0; 3] };
+            Baseline { machines: 4, cpu_seconds_per_machine: 0.5, requests_per_machine: [0.0; 4] };
         assert_eq!(Baseline::read(file.path())?, expected);
         Ok(())
     }

@@ -34,7 +34,7 @@ pub(super) struct Growth {
 pub(super) async fn measure(implementation: &Implementation) -> Result<Growth> {
     let world = implementation.start().await?;
     let pool =
-        Workload::prepare(&world, implementation.machines, implementation.stall_timeout).await?;
+        Workload::prepare(&world, implementation.machines, 1, implementation.stall_timeout).await?;
     let mut meter = RequestMeter::new(&world)?;
     pool.scale_up().await?;
     meter.count_until_quiet().await?;
@@ -60,7 +60,7 @@ pub(super) async fn measure(implementation: &Implementation) -> Result<Growth> {
 
     let mut deployments_of = async |replicas| {
         let adding = add_deployments(&world, &pool, pool.count::<MachineSet>().await?, replicas);
-        stage(&format!("deployments of {replicas}"), &world, &mut meter, adding).await
+        stage(&format!("deployments of {replicas}"), DEPLOYMENTS, &world, &mut meter, adding).await
     };
     let (deployments, populated_deployments) = (deployments_of(0).await?, deployments_of(1).await?);
     world.finish_despite_refusals()?;

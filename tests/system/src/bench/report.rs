@@ -15,20 +15,21 @@ pub(super) struct BenchReport {
     pub(super) ours: BenchRun,
     pub(super) peer: Option<BenchRun>,
     pub(super) growth: Option<Growth>,
-    pub(super) baseline: Option<Baseline>,
+    pub(super) baselines: Vec<Baseline>,
 }
 
 impl BenchReport {
     pub(super) fn targets(&self) -> Vec<PerformanceTarget> {
         let mut all = targets::of_stages(&self.ours, self.peer.as_ref());
         all.extend(self.growth.iter().flat_map(targets::of_growth));
-        all.extend(self.baseline.iter().flat_map(|it| targets::of_scale(&self.ours, it)));
+        all.extend(self.baselines.iter().flat_map(|it| targets::of_scale(&self.ours, it)));
         all
     }
 
     pub(super) fn save(&self, path: &Path) -> Result<()> {
         let results = json!({
             "machines": self.ours.machines,
+            "deployments": self.ours.deployments,
             "podsPerNode": self.ours.pods_per_node,
             "idleSeconds": self.ours.idle_time.as_secs_f64(),
             "processors": std::thread::available_parallelism().ok().map(NonZeroUsize::get),
@@ -69,7 +70,7 @@ pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> St
             format!("{:.2}", stage.cpu_seconds()),
             format!("{:.1}", stage.peak_mib()),
             stage.requests.total().to_string(),
-            format!("{:.2}", run.requests_per_machine(stage)),
+            format!("{:.2}", stage.requests_per_machine()),
             stage.requests.probes.to_string(),
         ]
     };
@@ -81,7 +82,7 @@ pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> St
         run.machines,
         run.pods_per_node,
         table(heading, run.stages().into_iter().map(row)),
-        run.per_machine(run.cpu_seconds()) * 1000.0,
+        run.cpu_seconds_per_machine() * 1000.0,
         run.empty_mib(),
         if with_breakdown { breakdown(run) } else { String::new() },
     )
@@ -93,16 +94,16 @@ fn breakdown(run: &BenchRun) -> String {
         Binary::BOTH.into_iter().zip(usage).map(move |(controller, it)| {
             let Usage { cpu_seconds: cpu, peak_mib: peak, resident_mib: end } = it;
             let [cpu, peak, end] = [cpu, peak, end].map(|figure| format!("{figure:.2}"));
-            [format!("{name:<6} {controller}"), cpu, peak, end]
+            [format!("{name:<12} {controller}"), cpu, peak, end]
         })
     });
     let requests = run.stages().into_iter().flat_map(|(name, stage)| {
         stage.requests.by_kind().map(move |(kind, count)| {
             [
-                format!("{name:<6} {:<21} {:<6} {}", kind.controller, kind.verb, kind.resource),
+                format!("{name:<12} {:<21} {:<6} {}", kind.controller, kind.verb, kind.resource),
                 kind.code.to_string(),
                 count.to_string(),
-                format!("{:.2}", run.per_machine(count as f64)),
+                format!("{:.2}", stage.per_machine(count as f64)),
             ]
         })
     });
@@ -146,17 +147,17 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
 }
 
 fn run_json(run: &BenchRun) -> Value {
-    let stages = run.stages().map(|(name, stage)| (name, stage_json(run, stage)));
+    let stages = run.stages().map(|(name, stage)| (name, stage_json(stage)));
     json!({
         "emptyMiB": run.empty_mib(),
         "peakMiB": run.peak_mib(),
         "cpuSeconds": run.cpu_seconds(),
-        "cpuSecondsPerMachine": run.per_machine(run.cpu_seconds()),
+        "cpuSecondsPerMachine": run.cpu_seconds_per_machine(),
         "stages": stages.into_iter().collect::<Value>(),
     })
 }
 
-fn stage_json(run: &BenchRun, stage: &StageCost) -> Value {
+fn stage_json(stage: &StageCost) -> Value {
     let controllers = Binary::BOTH.into_iter().zip(stage.usage).map(|(controller, it)| {
         (controller.to_string(), json!({"cpuSeconds": it.cpu_seconds, "peakMiB": it.peak_mib}))
     });
@@ -174,7 +175,7 @@ fn stage_json(run: &BenchRun, stage: &StageCost) -> Value {
         "cpuSeconds": stage.cpu_seconds(),
         "peakMiB": stage.peak_mib(),
         "requests": stage.requests.total(),
-        "requestsPerMachine": run.requests_per_machine(stage),
+        "requestsPerMachine": stage.requests_per_machine(),
         "probeRequests": stage.requests.probes,
         "controllers": controllers.collect::<Value>(),
         "requestsByKind": requests.collect::<Value>(),

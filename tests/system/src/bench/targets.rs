@@ -10,7 +10,7 @@ use super::stages::BenchRun;
 const SMALL_POOL: usize = 50;
 const LARGE_POOL: usize = 5000;
 /// How many times the cost per machine may be that of a smaller pool.
-const SCALE_LIMIT: f64 = 1.5;
+const SCALE_LIMIT: f64 = 1.1;
 /// Resident memory moves by a few pages without any cause.
 const MEMORY_NOISE_MIB: f64 = 0.5;
 
@@ -59,19 +59,25 @@ pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<Perform
     let [up, roll, delete] = [UP_BUDGET, ROLL_BUDGET, DELETE_BUDGET].map(|it| Value(it as f64));
     let roll_share = if ours.machines <= SMALL_POOL { 0.125 } else { 0.4 };
     let mut targets = vec![
-        target("Requests per machine, up", |it| it.requests_per_machine(&it.up), up),
-        target("Requests per machine, roll", |it| it.requests_per_machine(&it.roll), roll),
-        target("Requests per machine, delete", |it| it.requests_per_machine(&it.delete), delete),
+        target("Requests per machine, up", |it| it.up.requests_per_machine(), up),
+        target("Requests per machine, roll", |it| it.roll.requests_per_machine(), roll),
+        target("Requests per machine, delete", |it| it.delete.requests_per_machine(), delete),
         target("Requests while idle", |it| it.idle.requests.total() as f64, Value(0.0)),
-        target("CPU over all stages (s)", BenchRun::cpu_seconds, Share(0.125)),
-        target("Peak memory (MiB)", BenchRun::peak_mib, Share(0.25)),
-        target("Memory with no machines (MiB)", BenchRun::empty_mib, Share(1.0 / 3.0)),
+        target(
+            "Requests for Node updates",
+            |it| it.node_updates.requests.total() as f64,
+            Value(0.0),
+        ),
+        target("CPU over all stages (s)", BenchRun::cpu_seconds, Share(0.08)),
+        target("CPU for Node updates (s)", |it| it.node_updates.cpu_seconds(), Share(0.15)),
+        target("Peak memory (MiB)", BenchRun::peak_mib, Share(0.16)),
+        target("Memory with no machines (MiB)", BenchRun::empty_mib, Share(0.2)),
         target("Up (s)", |it| it.up.seconds, Share(1.0)),
         target("Roll (s)", |it| it.roll.seconds, Share(roll_share)),
         target("Delete (s)", |it| it.delete.seconds, Share(0.6)),
     ];
-    if ours.machines >= LARGE_POOL {
-        targets.push(target("Peak memory of a large pool (MiB)", BenchRun::peak_mib, Value(150.0)));
+    if ours.machines == LARGE_POOL {
+        targets.push(target("Peak memory of a large pool (MiB)", BenchRun::peak_mib, Value(100.0)));
     }
     targets
 }
@@ -83,18 +89,19 @@ pub(super) fn of_growth(growth: &Growth) -> [PerformanceTarget; 3] {
     [
         ("One more machine, beyond the cloud (ms)".to_owned(), median_delay, 200.0),
         ("Memory for ten times the pods (MiB)".to_owned(), for_pods, MEMORY_NOISE_MIB),
-        (format!("Sets for {DEPLOYMENTS} empty deployments (s)"), growth.deployments.seconds, 10.0),
+        (format!("Sets for {DEPLOYMENTS} empty deployments (s)"), growth.deployments.seconds, 8.0),
     ]
     .map(|(name, ours, limit)| PerformanceTarget::at_most(name, ours, limit))
 }
 
-pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarget; 4] {
-    let [up, roll, delete] = baseline.requests_per_machine;
+pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarget; 5] {
+    let [up, one_by_one, roll, delete] = baseline.requests_per_machine;
     [
-        ("CPU", ours.per_machine(ours.cpu_seconds()) / baseline.cpu_seconds_per_machine),
-        ("Requests, up", ours.requests_per_machine(&ours.up) / up),
-        ("Requests, roll", ours.requests_per_machine(&ours.roll) / roll),
-        ("Requests, delete", ours.requests_per_machine(&ours.delete) / delete),
+        ("CPU", ours.cpu_seconds_per_machine() / baseline.cpu_seconds_per_machine),
+        ("Requests, up", ours.up.requests_per_machine() / up),
+        ("Requests, one by one", ours.one_by_one.requests_per_machine() / one_by_one),
+        ("Requests, roll", ours.roll.requests_per_machine() / roll),
+        ("Requests, delete", ours.delete.requests_per_machine() / delete),
     ]
     .map(|(cost, factor)| {
         let name = format!("{cost}, per machine (times that with {})", baseline.machines);

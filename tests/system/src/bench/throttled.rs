@@ -17,7 +17,7 @@ pub(super) async fn measure(implementation: &Implementation, json: &Path) -> Res
     let world = implementation.start().await?;
     let limit = Effect::RateLimit(CallRateLimit::EC2_LAUNCHES);
     world.cloud().inject(Fault::new(Rpc::Create, limit)).await?;
-    let pool = Workload::prepare(&world, MACHINES, implementation.stall_timeout).await?;
+    let pool = Workload::prepare(&world, MACHINES, 1, implementation.stall_timeout).await?;
 
     let started = Instant::now();
     let failed = shown_as_failed(&world, pool.scale_up()).await?.len();
