@@ -239,6 +239,11 @@ pub mod annotation {
         /// The machine's deletion is suspended. It goes on only after a live read of the set shows
         /// that the suspension is over.
         SUSPENSION_SEEN = "machine.sapcloud.io/suspension-seen", by Controller, on [Machine];
+        /// A write that means nothing. A controller whose watch shows it knows that its cache is
+        /// current.
+        WATCH_MARKER = "machine.sapcloud.io/watch-marker", by Controller, on [Machine, Node];
+        /// A rollout to this set is under way, so the machine controller holds each new Node.
+        HOLD_NEW_NODES = "machine.sapcloud.io/hold-new-nodes", by Controller, on [Set];
         /// When the outage brake came on for the machine, and how many machines it counted then.
         OUTAGE_RECORD = "machine.sapcloud.io/outage-record", by Controller, on [Machine];
         /// The state of the rollout to this set, as JSON: its turn in the disruption group, its

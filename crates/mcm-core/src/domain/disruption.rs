@@ -3,7 +3,7 @@
 //!
 //! Whoever deletes a Machine first puts the reason on it, as a [`mark`]. The machine controller
 //! then stores the reason in the Machine's condition `Disrupted`, which is final. For a Machine
-//! that has no mark, it stores what the objects show.
+//! that has no mark, such as one of a deleted set, it stores what the objects show.
 
 pub(crate) mod mark;
 #[cfg(test)]
@@ -11,6 +11,7 @@ mod tests;
 
 use std::fmt;
 
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::keys::{annotation, label, node_condition, value};
@@ -24,10 +25,13 @@ use super::preservation::protection::is_preserved_or_retained;
 use super::retention::{self, RetentionCause};
 use super::{conditions, description};
 use crate::object::Meta;
+use crate::object::time::{after, seconds};
 use crate::plan::{DisruptionReason, Step};
 use crate::store::{Store, deployment_name, owner_of};
 
 const MAX_DETAIL_BYTES: usize = 200;
+/// The deletions of a set and of its Machines may be dated by different API servers.
+const CLOCK_SKEW: SignedDuration = seconds(5);
 
 /// Why a machine is taken out of service.
 #[derive(Clone, Debug, PartialEq)]
@@ -174,7 +178,8 @@ impl Disruption {
             let detail = format!("set {} no longer existed", owner.name);
             return Self::new(DisruptionReason::OwnerDeleted, &detail);
         };
-        if set.is_deleting() && set.deleted() <= machine.deleted() {
+        let with_machine = machine.deleted().map(|at| after(at, CLOCK_SKEW));
+        if set.is_deleting() && set.deleted() <= with_machine {
             Self::with_set(set)
         } else if is_preserved_or_retained(machine, store) {
             kept("it was preserved, or was to be retained")

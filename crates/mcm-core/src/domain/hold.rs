@@ -8,14 +8,17 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use mcm_api::Machine;
 use mcm_api::keys::annotation::{
-    HELD_FOR, HOLD_OVERRIDES, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
+    HELD_FOR, HOLD_NEW_NODES, HOLD_OVERRIDES, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
 };
+use mcm_api::keys::label;
+use mcm_api::{Machine, MachineSet};
 
 use super::preservation;
+use super::readiness::{is_live, is_ready};
 use crate::object::field_managers::has_our_hold;
 use crate::object::{Meta, field_managers};
+use crate::store::{Index, Store, children, owner_of};
 
 /// Why a Node is held. A listed reason that this version does not know also keeps the hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +56,24 @@ pub(crate) fn needs_hold(node: &Node, machine: &Machine, reason: HoldReason) -> 
 /// Whether our hold on the Node has this reason.
 pub(crate) fn is_held_for(node: &Node, machine: &Machine, reason: HoldReason) -> bool {
     reasons(node, machine).contains(reason.as_str())
+}
+
+/// Whether the machine controller has yet to write to this new Node, and will then hold it for a
+/// rollout. Gardener's set controller would leave the set's annotation for good, so that counts only
+/// while another set of the deployment has machines.
+pub(crate) fn comes_with_first_write(node: &Node, machine: &Machine, store: &Store) -> bool {
+    let is_rolled_to = |set: &MachineSet| {
+        let owner = set.controller().into_iter();
+        let mut sets = owner.flat_map(|it| store.find::<MachineSet>(Index::Controller, &it.uid));
+        set.annotation(HOLD_NEW_NODES).is_some()
+            && sets.any(|old| {
+                old.id() != set.id() && children::<Machine, MachineSet>(old, store).next().is_some()
+            })
+    };
+    node.label(label::MACHINE_NAME).is_none()
+        && is_live(machine)
+        && !is_ready(machine)
+        && owner_of(machine, store).is_some_and(is_rolled_to)
 }
 
 /// Adds a reason. A `true` without our marker is someone else's hold, and is left alone.

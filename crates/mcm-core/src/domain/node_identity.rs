@@ -12,7 +12,7 @@ use mcm_provider::{Vm, VmList};
 use super::conditions;
 use crate::object::provider_id::of_node;
 use crate::object::time::{after, seconds};
-use crate::object::{Meta, is_label, provider_id};
+use crate::object::{Kind, Meta, is_label, provider_id};
 use crate::store::{Index, Store};
 
 /// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.
@@ -95,10 +95,7 @@ pub(crate) fn node_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Nod
     let id = machine.spec.provider_id.as_str();
     let named = machine.node_name().and_then(|name| store.get::<Node>(name)).map(Arc::as_ref);
     // The usual case, in which ID and labels agree, needs no index.
-    if let Some(node) = named.filter(|node| {
-        node.label(label::MACHINE_NAME) == Some(machine.name())
-            && provider_id::same_vm(of_node(node), id) == Some(true)
-    }) {
+    if let Some(node) = named.filter(|node| agrees_with(node, machine)) {
         return Some(node);
     }
     let on_vm = |node: &&Node| runs_on(store, node, id) == Some(true);
@@ -129,6 +126,48 @@ pub(crate) fn node_of<'a>(store: &'a Store, machine: &Machine) -> Option<&'a Nod
         Some(node) if bears_name_of(node, machine) => Some(node),
         named => by_name().or(named).or_else(|| by_other_spelling(store, machine)),
     }
+}
+
+fn agrees_with(node: &Node, machine: &Machine) -> bool {
+    node.label(label::MACHINE_NAME) == Some(machine.name())
+        && provider_id::same_vm(of_node(node), &machine.spec.provider_id) == Some(true)
+}
+
+/// Whether [`node_of`] needs no search: the Node agrees with the Machine, or their names do and the
+/// IDs point to nothing else, or no Node comes into question. The answer then changes only with the
+/// Machine, with a Node that it is [near](machines_near), or when a Machine gets that Node's ID.
+pub(crate) fn has_plain_identity(store: &Store, machine: &Machine) -> bool {
+    let key = provider_id::key(&machine.spec.provider_id);
+    let is_on_no_node =
+        || key.iter().all(|key| store.find::<Node>(Index::Vm, key).next().is_none());
+    match machine.node_name().map(|name| store.get::<Node>(name)) {
+        Some(Some(node)) if agrees_with(node, machine) => true,
+        Some(Some(node)) => {
+            let on_node = provider_id::key(of_node(node));
+            node.label(label::MACHINE_NAME).unwrap_or(node.name()) == machine.name()
+                && on_node.is_none_or(|key| store.find::<Machine>(Index::Vm, &key).next().is_none())
+                && is_on_no_node()
+        }
+        // Any Node may have another spelling of the ID.
+        None if key.is_some() && store.permanent_kinds().contains(&Kind::Node) => false,
+        _ => {
+            is_on_no_node()
+                && store.find::<Node>(Index::Machine, machine.name()).next().is_none()
+                && store.get::<Node>(machine.name()).is_none()
+        }
+    }
+}
+
+/// The Machines that share a name, a label or a VM with the Node. One may come several times.
+pub(crate) fn machines_near<'a>(
+    store: &'a Store,
+    node: &'a Node,
+) -> impl Iterator<Item = &'a Machine> {
+    let on_vm = provider_id::key(of_node(node)).map(|key| store.find::<Machine>(Index::Vm, &key));
+    let names = [Some(node.name()), node.label(label::MACHINE_NAME)].into_iter().flatten();
+    let named = names.filter_map(|name| store.get::<Machine>(name));
+    let naming = store.find::<Machine>(Index::Node, node.name());
+    naming.chain(named).chain(on_vm.into_iter().flatten()).map(Arc::as_ref)
 }
 
 /// Finds the Node by a longer or shorter spelling of the provider ID. An ID that was adopted from a

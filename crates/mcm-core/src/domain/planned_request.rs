@@ -103,6 +103,12 @@ fn shows(node: &Node, machine: &Machine, signal: &NodeSignal) -> bool {
     }
 }
 
+/// When the machine came into service. A Node's age survives a migration of the control plane, and a
+/// Machine's does not.
+pub(crate) fn born(machine: &Machine, node: Option<&Node>) -> Timestamp {
+    node.map_or(machine.created(), Meta::created)
+}
+
 /// When a machine that came into service at `born` reaches its age limit. The limit is shortened by
 /// up to a tenth, so that machines that were born together do not expire together.
 pub(crate) fn age_limit(machine: &Machine, born: Timestamp, max_age: SignedDuration) -> Timestamp {

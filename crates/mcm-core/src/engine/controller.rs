@@ -26,11 +26,6 @@ pub(crate) trait Controller: Any + Send {
         0
     }
 
-    /// How many machines a reconcile of this key reads, which is what the throttle charges for.
-    fn breadth(&self, _: &Key, _: &Store) -> usize {
-        0
-    }
-
     /// The event handler: enqueues the keys that a change concerns. The store already shows the
     /// change, whether a watch or one of our own requests brought it.
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>);

@@ -15,7 +15,7 @@ use crate::plan::{ApiError, Plan, PlanNumber, Reply, Request, Step};
 use crate::store::Store;
 
 /// How long a watch may take to show our write before a list is made instead.
-const WATCH_LAG: SignedDuration = seconds(2);
+pub(super) const WATCH_LAG: SignedDuration = seconds(2);
 /// How long other keys wait for a list that one key has asked for.
 const LIST_TIMEOUT: SignedDuration = seconds(10);
 /// Bounds the memory for writes that a stalled watch never delivers.
@@ -31,6 +31,8 @@ struct Proof {
 
 #[derive(Default)]
 pub(super) struct Freshness {
+    /// No write is ever sent, so none can serve as a marker.
+    pub(super) only_lists: bool,
     plan: PlanNumber,
     kinds: BTreeMap<Kind, Proofs>,
 }
@@ -77,6 +79,9 @@ impl Freshness {
     /// Serves the plan's freshness requests: the key waits for a pending write to be delivered, or
     /// else its plan gets a list.
     pub(super) fn serve_requests(&mut self, key: &Key, plan: &mut Plan, now: Timestamp) {
+        for kind in &plan.awaited_watches {
+            self.kinds.entry(*kind).or_default().waiting.insert(key.clone());
+        }
         for (kind, since) in std::mem::take(&mut plan.freshness_requests) {
             let proofs = self.kinds.entry(kind).or_default();
             proofs.waiting.insert(key.clone());

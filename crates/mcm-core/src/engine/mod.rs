@@ -5,6 +5,7 @@
 
 mod call_pace;
 mod call_queue;
+mod catch_up;
 mod controller;
 mod external;
 mod freshness;
@@ -15,7 +16,6 @@ mod request_state;
 mod restore;
 #[cfg(test)]
 mod tests;
-mod throttle;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
 use self::call_queue::CallQueue;
+pub(crate) use self::catch_up::marker;
 pub(crate) use self::controller::Controller;
 use self::freshness::Freshness;
 pub(crate) use self::invalid::INVALID_OBJECTS;
@@ -75,6 +76,12 @@ impl Engine {
             restore: RestoreDetector::default(),
             invalid: InvalidObjects::default(),
         }
+    }
+
+    /// Makes the engine prove its caches by lists alone, for a runtime that sends no write.
+    pub fn for_dry_run(mut self) -> Self {
+        self.freshness.only_lists = true;
+        self
     }
 
     /// The watches to run for as long as the engine does.
@@ -140,10 +147,6 @@ impl Engine {
         freshness.begin_plan();
         let requests = request_states.entry(key.clone()).or_default();
         let subject = key.queue.subject().and_then(|kind| store.object(kind, &key.name));
-        let generation = subject.and_then(|object| object.metadata().generation);
-        if let Some(end) = requests.throttle.throttled_until(generation, now) {
-            return Plan { requeue: Some(end), ..Plan::default() };
-        }
         requests.begin_round(now);
 
         let mut plan = refresh_outdated(store, requests);
@@ -154,7 +157,9 @@ impl Engine {
             }
             let turns = Some((key, &*calls));
             plan = controller.plan(key, View { store, now, entropy, requests, freshness, turns });
-            let is_idle = plan.steps.is_empty() && plan.freshness_requests.is_empty();
+            let is_idle = plan.steps.is_empty()
+                && plan.freshness_requests.is_empty()
+                && !plan.gathers_evidence();
             if is_idle && plan.call.is_none() && requests.hide_failures() > 0 {
                 let notices = plan.notices;
                 plan =
@@ -166,10 +171,8 @@ impl Engine {
             freshness.serve_requests(key, &mut plan, now);
             requests.hold_back(&mut plan, now);
             requests.has_call_in_flight |= plan.call.is_some();
-            let is_busy = awaits_proof || !plan.steps.is_empty();
+            let is_busy = awaits_proof || plan.gathers_evidence() || !plan.steps.is_empty();
             calls.admit(key, &mut plan, is_busy, now);
-            let breadth = controller.breadth(key, store);
-            requests.throttle.planned(breadth, generation, !plan.steps.is_empty(), now);
             self.adjust_watches(key, &mut plan);
         }
         self.record_cache_state(&mut plan);
@@ -181,7 +184,10 @@ impl Engine {
         }
         let can_drop =
             |it: &RequestState| it.is_empty() || (plan.requeue.is_none() && it.is_idle());
-        if plan.steps.is_empty() && self.request_states.get(key).is_some_and(can_drop) {
+        if plan.steps.is_empty()
+            && !plan.gathers_evidence()
+            && self.request_states.get(key).is_some_and(can_drop)
+        {
             self.request_states.remove(key);
         }
         plan

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::throttle::ReconcileThrottle;
+use super::catch_up::Marker;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
 use crate::plan::{ApiError, Cause, DisruptionReason, Event, Notice, Plan, Request, Step, Verb};
@@ -26,7 +26,8 @@ pub(crate) struct RequestState {
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
     pub(super) has_call_in_flight: bool,
     pub(super) watches: BTreeSet<Scope>,
-    pub(super) throttle: ReconcileThrottle,
+    /// How many plans have sent markers since the last other write.
+    pub(super) unused_markers: u32,
     failures: BTreeMap<RetryKey, RequestFailure>,
     /// The objects whose preparation has been written or given up, and for which reason. This
     /// outlasts the live reads, which a slow preparation lets expire.
@@ -39,6 +40,7 @@ pub(crate) struct RequestState {
 pub(super) struct LiveReads {
     pub(super) objects: BTreeMap<ObjectRef, Option<Object>>,
     pub(super) lists: BTreeMap<Scope, Vec<Object>>,
+    pub(super) markers: BTreeMap<Kind, Marker>,
     /// The last plan only prepared what these reads have confirmed. The reads age meanwhile, and
     /// last for no second such plan.
     are_carried_over: bool,
@@ -79,7 +81,7 @@ impl RequestState {
     /// Whether nothing needs remembering, so that the engine can drop this state.
     pub(super) fn is_empty(&self) -> bool {
         self.is_idle()
-            && self.throttle.is_empty()
+            && self.unused_markers == 0
             && self.outdated.is_empty()
             && self.failures.is_empty()
             && self.reported.is_empty()
@@ -130,6 +132,11 @@ impl RequestState {
                 None => {}
             }
         }
+        if plan.steps.iter().any(|step| step.is_marker) {
+            self.unused_markers = self.unused_markers.saturating_add(1);
+        } else if plan.steps.iter().any(|step| !step.gathers_evidence()) {
+            self.unused_markers = 0;
+        }
         self.age_reads(plan);
         plan.notices.retain(|notice| match notice {
             Notice::Event(event) if self.reported.contains_key(event) => false,
@@ -142,7 +149,7 @@ impl RequestState {
     /// deletions, they serve the next one too.
     fn age_reads(&mut self, plan: &Plan) {
         let any = |test: fn(&Step) -> bool| plan.steps.iter().any(test);
-        let is_reading = any(|step| step.request().is_read());
+        let is_reading = plan.gathers_evidence();
         let only_prepares =
             any(|step| step.prepares.is_some()) && !any(|step| step.disruption().is_some());
         let carries_over = !is_reading && only_prepares && !self.reads.are_carried_over;
@@ -188,6 +195,16 @@ impl RequestState {
         if request.is_read() {
             self.reads.oldest.get_or_insert(now);
         }
+    }
+
+    pub(super) fn marker_stored(&mut self, request: &Request, stored: &Object, now: Timestamp) {
+        // Markers may come by the hundred, and must not keep alive the reads that went with them.
+        let since = self.reads.since;
+        self.succeeded(request, now);
+        self.reads.since = since.or(Some(now));
+        let marker = Marker { version: stored.version(), answered: now };
+        self.reads.markers.entry(stored.kind()).or_insert(marker);
+        self.reads.oldest.get_or_insert(now);
     }
 
     pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {

@@ -13,6 +13,7 @@ use crate::object::Meta;
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
 use crate::set_controller::machine_set::unowned::plans_without_deployment;
 use crate::set_controller::planned::decide::{PlannedReplacement, PlannedStep, born};
+use crate::set_controller::roster::Rosters;
 use crate::store::owner_of;
 
 /// What the gate has decided for the pool of one set.
@@ -36,7 +37,9 @@ impl<'a> PoolPlans<'a> {
 impl Snapshot {
     pub(super) fn plans_for<'a>(&'a self, set: &'a MachineSet) -> PoolPlans<'a> {
         let Some(deployment) = owner_of::<MachineDeployment, _>(set, &self.store) else {
-            let (gate, planned) = plans_without_deployment(set, &self.set_settings, self.view());
+            let roster = Rosters::default().of(set, &self.set_settings.disruption, self.view());
+            let (gate, planned) =
+                plans_without_deployment(set, &roster, &self.set_settings, self.view());
             return PoolPlans {
                 deployment: None,
                 gate,

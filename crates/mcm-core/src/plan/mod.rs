@@ -53,11 +53,19 @@ pub struct Plan {
     pub(crate) watches: Vec<Scope>,
     /// The caches that this key needs to be proven current, and since which plan.
     pub(crate) freshness_requests: Vec<(Kind, PlanNumber)>,
+    /// The watches that have yet to show this key's markers.
+    pub(crate) awaited_watches: Vec<Kind>,
     /// The key's live reads are too old and are discarded, even if this plan asks for more.
     pub(crate) discards_live_reads: bool,
 }
 
 impl Plan {
+    /// Whether a decision waits for evidence that this plan asks for, or that a watch will bring. The
+    /// evidence that the key has so far stays valid meanwhile.
+    pub fn gathers_evidence(&self) -> bool {
+        !self.awaited_watches.is_empty() || self.steps.iter().any(Step::gathers_evidence)
+    }
+
     pub(crate) fn push(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.steps.extend(steps);
     }

@@ -15,6 +15,8 @@ pub struct Step {
     pub(crate) preparation: Option<Box<Step>>,
     /// The step in whose place this one is sent.
     pub(crate) prepares: Option<Box<Step>>,
+    /// The step is a write by which a cache is proven current.
+    pub(crate) is_marker: bool,
     pub(crate) on_success: Vec<Notice>,
     /// The UID and version of the object that the cache held when the step was planned.
     pub(crate) basis: Option<(String, u64)>,
@@ -33,6 +35,15 @@ impl Step {
     /// Why the step takes a machine out of service, if it does.
     pub fn disruption(&self) -> Option<DisruptionReason> {
         self.disruption
+    }
+
+    /// Whether a decision waits for this step: a read, or a write that proves a cache current.
+    pub fn gathers_evidence(&self) -> bool {
+        self.is_marker || self.request.is_read()
+    }
+
+    pub(crate) fn into_marker(self) -> Self {
+        Self { is_marker: true, ..self }
     }
 
     pub(crate) fn because(self, reason: DisruptionReason) -> Self {
@@ -64,6 +75,7 @@ impl Step {
             disruption: None,
             preparation: None,
             prepares: None,
+            is_marker: false,
             on_success: Vec::new(),
             basis: None,
             planned: PlanNumber::default(),

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState};
 
+use super::roster::{Concern, Roster};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_ready};
 use crate::domain::retention::{awaits_retention, is_failing};
@@ -34,15 +35,21 @@ pub(super) fn count(machines: &[&Machine], test: impl Fn(&Machine) -> bool) -> i
     i32::try_from(machines.iter().filter(|machine| test(machine)).count()).unwrap_or(i32::MAX)
 }
 
-/// `status.failedMachines`: of the machines whose last operation failed, the first by name, listed
-/// in the order given. Any entry aborts Gardener's reconciliation, which a stand-in must not.
-pub(super) fn failures(machines: &[&Machine], store: &Store) -> Vec<MachineSummary> {
-    let has_failed = |machine: &&Machine| {
-        machine.status_or_empty().last_operation.state == OperationState::Failed
-            && !is_preserved_failure(machine)
-            && !stand_in::is_stand_in(machine, store)
-    };
-    let mut failed: Vec<_> = machines.iter().copied().filter(has_failed).enumerate().collect();
+/// Whether the machine belongs in `status.failedMachines`. Any entry there aborts Gardener's
+/// reconciliation, which a stand-in must not.
+pub(super) fn is_reported_failure(machine: &Machine, store: &Store) -> bool {
+    machine.status_or_empty().last_operation.state == OperationState::Failed
+        && !is_preserved_failure(machine)
+        && !stand_in::is_stand_in(machine, store)
+}
+
+/// `status.failedMachines`: the first by name, listed set by set.
+pub(super) fn failures<'r>(
+    rosters: impl IntoIterator<Item = &'r Roster>,
+    store: &Store,
+) -> Vec<MachineSummary> {
+    let first = |it: &'r Roster| it.with(Concern::ReportedFailure, store).take(MAX_FAILURES_LISTED);
+    let mut failed: Vec<_> = rosters.into_iter().flat_map(first).enumerate().collect();
     failed.sort_by_key(|(_, machine)| machine.name());
     failed.truncate(MAX_FAILURES_LISTED);
     failed.sort_by_key(|(position, _)| *position);

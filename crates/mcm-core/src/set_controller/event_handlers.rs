@@ -20,7 +20,7 @@ use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::phase_since;
 use crate::domain::{conditions, retention};
 use crate::engine::{Key, Queue};
-use crate::object::{Kind, Meta, Typed, provider_id};
+use crate::object::{Kind, Meta, provider_id};
 use crate::store::{Change, Index, Store, children, owner_of};
 
 pub(super) fn enqueue_affected(
@@ -52,14 +52,6 @@ pub(super) fn enqueue_origin(
     keys.push(Queue::Deployment.key(origin));
 }
 
-/// Whether the object was added or deleted, or has changed in these fields.
-fn differs<'a, K: Typed + 'a, T: PartialEq>(
-    change: &'a Change,
-    fields: impl Fn(&'a K) -> T,
-) -> bool {
-    change.old().map(&fields) != change.current().map(&fields)
-}
-
 struct EventHandler<'a> {
     store: &'a Store,
     settings: &'a SetSettings,
@@ -68,10 +60,10 @@ struct EventHandler<'a> {
 
 impl EventHandler<'_> {
     fn machine_changed(&mut self, change: &Change) {
-        let identity = differs(change, |machine: &Machine| {
+        let identity = change.differs(|machine: &Machine| {
             (machine.id(), machine.labels(), machine.owner_references(), machine.deleted())
         });
-        let state = differs(change, |machine: &Machine| {
+        let state = change.differs(|machine: &Machine| {
             let status = machine.status_or_empty();
             let operation = &status.last_operation;
             let failure = (operation.state == OperationState::Failed).then_some(operation);
@@ -130,10 +122,10 @@ impl EventHandler<'_> {
 
     fn set_changed(&mut self, change: &Change) {
         self.enqueue_retained_from(change.name());
-        if differs(change, |set: &MachineSet| (set.controller(), set.deleted(), revision(set))) {
+        if change.differs(|set: &MachineSet| (set.controller(), set.deleted(), revision(set))) {
             self.enqueue_for_all_retained();
         }
-        let identity = differs(change, |set: &MachineSet| (set.labels(), set.controller()));
+        let identity = change.differs(|set: &MachineSet| (set.labels(), set.controller()));
         for set in change.versions::<MachineSet>() {
             self.enqueue_with_deployment(set);
             if identity && set.controller().is_none() {
@@ -152,8 +144,8 @@ impl EventHandler<'_> {
     fn deployment_changed(&mut self, change: &Change) {
         self.keys.push(Queue::Deployment.key(change.name()));
         self.enqueue_retained_from(change.name());
-        let lifecycle = differs(change, |d: &MachineDeployment| (d.id(), d.deleted()));
-        let config = differs(change, |d: &MachineDeployment| {
+        let lifecycle = change.differs(|d: &MachineDeployment| (d.id(), d.deleted()));
+        let config = change.differs(|d: &MachineDeployment| {
             (&d.spec, Vec::from_iter(policy::keys().map(|key| d.annotation(key))))
         });
         if lifecycle {
@@ -174,21 +166,21 @@ impl EventHandler<'_> {
     }
 
     fn node_changed(&mut self, change: &Change) {
-        if differs(change, |node: &Node| provider_id::of_node(node)) {
+        if change.differs(|node: &Node| provider_id::of_node(node)) {
             let machines = self.store.find::<Machine>(Index::Node, change.name());
             let retained = machines.filter(|machine| retention::is_retained(machine));
             self.keys.extend(retained.map(|machine| Queue::Machine.key(machine.name())));
         }
-        let request = differs(change, |node: &Node| {
+        let request = change.differs(|node: &Node| {
             let keys = [annotation::PRESERVE, annotation::REPLACE, annotation::DO_NOT_DISRUPT];
             keys.map(|key| node.annotation(key))
         });
-        let notice = differs(change, |node: &Node| {
+        let notice = change.differs(|node: &Node| {
             let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
             let conditions = conditions::of(node).iter().filter(|it| it.status == "True");
             Vec::from_iter(taints.map(|it| &it.key).chain(conditions.map(|it| &it.type_)))
         });
-        let rollout = differs(change, |node: &Node| {
+        let rollout = change.differs(|node: &Node| {
             let labels =
                 [label::CANDIDATE_FOR_UPDATE, label::SELECTED_FOR_UPDATE, label::UPDATE_RESULT];
             let annotations = [

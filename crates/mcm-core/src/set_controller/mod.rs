@@ -7,6 +7,7 @@
 //! - `planned` replaces single machines that ask for it or are too old, and `gate` says when that,
 //!   or a rollout, may begin.
 //! - `retention` takes failed machines out of their sets without deleting them.
+//! - `roster` keeps each set's counts and order of victims, from which all of these work.
 //!
 //! The other modules hold what these share.
 
@@ -22,6 +23,7 @@ pub(crate) mod planned;
 pub(crate) mod policy;
 mod retention;
 pub(crate) mod rollout_record;
+pub(crate) mod roster;
 pub(crate) mod settings;
 mod status_throttle;
 pub(crate) mod strategy;
@@ -36,23 +38,31 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use mcm_api::{Machine, MachineDeployment, MachineSet};
+use mcm_api::{Machine, MachineSet};
 
 use self::machine_deployment::autoscaler_warnings;
 use self::machine_deployment::turns::TurnClaims;
 use self::retention::retained;
+use self::roster::{Concern, Rosters};
 pub use self::settings::SetSettings;
 use crate::domain::disruption::{Deleter, mark};
 use crate::domain::retention::Reservations;
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::{Kind, Meta, Typed};
 use crate::plan::{ApiError, Cause, Event, Plan, Reply, Request, Sample, Verb};
-use crate::store::{Change, Index, Store, Transform, children};
+use crate::store::{Change, Store, Transform, children};
 
 impl Engine {
     /// The engine of the machineset controller, for the objects of one control namespace.
     pub fn for_sets(namespace: &str, settings: SetSettings) -> Self {
         Self::new(namespace, SetController { settings, ..SetController::default() })
+    }
+
+    /// The name of a set whose counts or order of victims differ from a full recount. It is for
+    /// tests, since it reads every machine.
+    pub fn find_miscounted_set(&self, now: Timestamp) -> Option<&str> {
+        let SetController { rosters, settings, .. } = self.controller()?;
+        rosters.find_miscount(&settings.disruption, View::read_only(self.store(), now))
     }
 }
 
@@ -61,6 +71,7 @@ pub(crate) struct SetController {
     pub(crate) settings: SetSettings,
     sets: StateByName<machine_set::SetState>,
     deployments: StateByName<machine_deployment::DeploymentState>,
+    rosters: Rosters,
     reservations: Reservations,
     turns: TurnClaims,
     /// The autoscaler's `--max-node-provision-time`, once one of its calls has carried it.
@@ -85,18 +96,8 @@ impl Controller for SetController {
         Some(transform::transform)
     }
 
-    fn breadth(&self, key: &Key, store: &Store) -> usize {
-        let machines = |set: &MachineSet| store.count(Kind::Machine, Index::Controller, set.id());
-        match key.queue {
-            Queue::Set => store.get::<MachineSet>(&key.name).map_or(0, |set| machines(set)),
-            Queue::Deployment => store
-                .get::<MachineDeployment>(&key.name)
-                .map_or(0, |owner| children(&**owner, store).map(machines).sum()),
-            _ => 0,
-        }
-    }
-
     fn changed(&mut self, store: &Store, change: &Change, enqueue: &mut Vec<Key>) {
+        self.rosters.changed(store, change);
         event_handlers::enqueue_affected(store, &self.settings, change, enqueue);
         if change.kind == Kind::MachineDeployment && change.new.is_none() {
             self.turns.release(change.name());
@@ -114,12 +115,26 @@ impl Controller for SetController {
 
     fn plan(&mut self, key: &Key, view: View<'_>) -> Plan {
         let mut plan = Plan::default();
-        let Self { settings, sets, deployments, reservations, turns, provision_time } = self;
+        let Self { settings, sets, deployments, rosters, reservations, turns, provision_time } =
+            self;
+        let marked = |set: &MachineSet| {
+            let roster = rosters.of(set, &settings.disruption, view);
+            roster.with_any([Concern::Marked, Concern::Unselected], view.store)
+        };
         match key.queue {
             Queue::Set => {
                 if let Some((set, state)) = sets.lookup::<MachineSet>(view.store, &key.name) {
-                    machine_set::reconcile(set, state, reservations, settings, view, &mut plan);
-                    mark::withdraw(children(set, view.store), Deleter::Set, &mut plan);
+                    let roster = &rosters.of(set, &settings.disruption, view);
+                    machine_set::reconcile(
+                        set,
+                        roster,
+                        state,
+                        reservations,
+                        settings,
+                        view,
+                        &mut plan,
+                    );
+                    mark::withdraw(marked(set), Deleter::Set, &mut plan);
                     plan.push(policy::publish(set, settings, view.store));
                     report_rejected_request(set, view, &mut plan);
                 }
@@ -127,11 +142,10 @@ impl Controller for SetController {
             Queue::Deployment => {
                 if let Some((deployment, state)) = deployments.lookup(view.store, &key.name) {
                     machine_deployment::reconcile(
-                        deployment, state, turns, settings, view, &mut plan,
+                        deployment, state, rosters, turns, settings, view, &mut plan,
                     );
                     let sets = children::<MachineSet, _>(deployment, view.store);
-                    let machines = sets.flat_map(|set| children(set, view.store));
-                    mark::withdraw(machines, Deleter::Deployment, &mut plan);
+                    mark::withdraw(sets.flat_map(marked), Deleter::Deployment, &mut plan);
                     report_rejected_request(deployment, view, &mut plan);
                     if settings.autoscaler.is_some() {
                         autoscaler_warnings::warn(deployment, *provision_time, &mut plan);

@@ -76,34 +76,40 @@ impl<'a, C: Typed + 'a> ClaimedChildren<'a, C> {
     ) -> Self {
         let selected = |child: &&C| selector.is_none_or(|s| s.matches(child.labels()));
         let (owned, unselected) = children(owner, store).partition(selected);
-        let adoptable = if selector.is_some() && !owner.is_deleting() {
-            let ownerless = store.find::<C>(Index::Controller, "").map(Arc::as_ref);
-            let is_free = |c: &&C| !c.is_deleting() && c.label(label::RETAINED_FROM).is_none();
-            ownerless.filter(is_free).filter(selected).collect()
-        } else {
-            Vec::new()
-        };
-        Self { owned, adoptable, unselected }
+        Self { owned, adoptable: adoptable(owner, selector, store), unselected }
     }
+}
 
-    /// Plans the adoptions and releases, and stops the reconcile until none is left.
-    pub(super) fn adopt_and_release<O: Typed>(
-        &self,
-        owner: &O,
-        view: View<'_>,
-        plan: &mut Plan,
-    ) -> Flow {
-        if self.adoptable.is_empty() && self.unselected.is_empty() {
-            return CONTINUE;
-        }
-        // The garbage collector would delete a child that is adopted by an owner that is gone.
-        view.refresh(ObjectRef::of(owner), plan)?;
-        for child in &self.adoptable {
-            plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
-        }
-        plan.push(self.unselected.iter().filter_map(|child| release(*child, owner)));
-        STOP
+/// The objects without a controller that the owner selects, in order of name.
+pub(super) fn adoptable<'a, C: Typed + 'a, O: Typed>(
+    owner: &O,
+    selector: Option<&ValidSelector<'_>>,
+    store: &'a Store,
+) -> Vec<&'a C> {
+    let Some(selector) = selector.filter(|_| !owner.is_deleting()) else { return Vec::new() };
+    let ownerless = store.find::<C>(Index::Controller, "").map(Arc::as_ref);
+    let is_free = |child: &&C| !child.is_deleting() && child.label(label::RETAINED_FROM).is_none();
+    ownerless.filter(is_free).filter(|child| selector.matches(child.labels())).collect()
+}
+
+/// Plans the adoptions and releases, and stops the reconcile until none is left.
+pub(super) fn adopt_and_release<C: Typed, O: Typed>(
+    owner: &O,
+    adoptable: &[&C],
+    unselected: &[&C],
+    view: View<'_>,
+    plan: &mut Plan,
+) -> Flow {
+    if adoptable.is_empty() && unselected.is_empty() {
+        return CONTINUE;
     }
+    // The garbage collector would delete a child that is adopted by an owner that is gone.
+    view.refresh(ObjectRef::of(owner), plan)?;
+    for child in adoptable {
+        plan.push(Step::edit(*child, |child| set_controller_reference(child, owner)));
+    }
+    plan.push(unselected.iter().filter_map(|child| release(*child, owner)));
+    STOP
 }
 
 /// Makes `owner` the controller, and keeps other owners. Its reference comes first, because the

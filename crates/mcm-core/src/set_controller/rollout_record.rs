@@ -31,7 +31,7 @@ pub(crate) struct RolloutRecord {
 }
 
 /// Whether the machine is unhealthy or has failed, or its last operation shows that it was so.
-fn has_been_unhealthy(machine: &Machine) -> bool {
+pub(super) fn has_been_unhealthy(machine: &Machine) -> bool {
     let status = machine.status_or_empty();
     // A successful update in place ends with the same operation as a recovery.
     let is_updated = status.conditions.iter().any(|it| it.type_ == IN_PLACE_UPDATE);

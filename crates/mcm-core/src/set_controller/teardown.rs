@@ -92,28 +92,29 @@ fn orphan<O: Typed, C: Typed>(owner: &O, view: View<'_>, plan: &mut Plan) -> Flo
     STOP
 }
 
+/// Which children a deleted owner still has.
+pub(super) struct ChildrenLeft {
+    pub(super) any: bool,
+    pub(super) any_undeleted: bool,
+}
+
 /// Deletes the children of a deleted owner, and removes its finalizer once they are gone.
 ///
-/// `delete` must have the child's resource version as a precondition: the garbage collector may
-/// have orphaned the child a moment ago. A child for which it returns no step blocks the owner's
-/// deletion until it has been released.
+/// Each deletion must have the child's resource version as a precondition: the garbage collector
+/// may have orphaned the child a moment ago. A child that gets none blocks the owner's deletion
+/// until it has been released.
 pub(super) fn delete_children<O: Typed, C: Typed>(
     owner: &O,
     selector: Option<&ValidSelector<'_>>,
-    children: &[&C],
-    delete: impl Fn(&C) -> Option<Step>,
+    left: ChildrenLeft,
+    deletions: impl Iterator<Item = Step>,
     view: View<'_>,
     plan: &mut Plan,
 ) {
-    if children.is_empty() {
-        if view.refresh_all(scope(selector, C::KIND), plan).is_continue() {
-            plan.push(remove_finalizer(owner));
-        }
-    } else {
-        let mut remaining = children.iter().filter(|child| !child.is_deleting()).peekable();
-        if remaining.peek().is_some() && view.refresh(ObjectRef::of(owner), plan).is_continue() {
-            plan.push(remaining.filter_map(|child| delete(child)));
-        }
+    if !left.any && view.refresh_all(scope(selector, C::KIND), plan).is_continue() {
+        plan.push(remove_finalizer(owner));
+    } else if left.any_undeleted && view.refresh(ObjectRef::of(owner), plan).is_continue() {
+        plan.push(deletions);
     }
 }
 

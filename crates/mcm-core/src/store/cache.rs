@@ -68,6 +68,17 @@ struct RepliesDuringList {
     gone: BTreeSet<String>,
 }
 
+#[cfg(test)]
+thread_local! {
+    /// How many objects were taken from any cache: a measure of cost that needs no clock.
+    pub(crate) static READS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+fn count_read(_: &&Object) {
+    #[cfg(test)]
+    READS.set(READS.get() + 1);
+}
+
 /// Names are unique within a cache, except for the target's namespaced kinds.
 fn key_of(object: &Object) -> Arc<str> {
     match &object.metadata().namespace {
@@ -88,11 +99,11 @@ impl Cache {
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&Object> {
-        self.objects.get(key)
+        self.objects.get(key).inspect(count_read)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values()
+        self.objects.values().inspect(count_read)
     }
 
     pub(crate) fn find<'a>(
@@ -100,10 +111,10 @@ impl Cache {
         index: Index,
         value: &str,
     ) -> impl Iterator<Item = &'a Object> + use<'a> {
-        self.keys_under(index, value).iter().filter_map(|key| self.objects.get(key))
+        self.keys_under(index, value).iter().filter_map(|key| self.get(key))
     }
 
-    pub(crate) fn keys_under(&self, index: Index, value: &str) -> &[Arc<str>] {
+    fn keys_under(&self, index: Index, value: &str) -> &[Arc<str>] {
         self.indexes.get(&index).and_then(|values| values.get(value)).map_or(&[], Vec::as_slice)
     }
 

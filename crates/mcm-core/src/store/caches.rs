@@ -57,10 +57,6 @@ impl Store {
         found.into_iter().flatten().filter_map(Object::get)
     }
 
-    pub(crate) fn count(&self, kind: Kind, index: Index, value: &str) -> usize {
-        self.caches.get(&Scope::All(kind)).map_or(0, |cache| cache.keys_under(index, value).len())
-    }
-
     /// Which of the object's fields could not be decoded. Those fields look absent.
     pub(crate) fn decode_error<K: Typed>(&self, object: &K) -> Option<&str> {
         self.object(K::KIND, object.meta().name.as_deref()?)?.decode_error()
@@ -142,6 +138,14 @@ impl Change {
     /// The object before and after, as far as it existed.
     pub(crate) fn versions<'a, K: Typed + 'a>(&'a self) -> impl Iterator<Item = &'a K> {
         self.old().into_iter().chain(self.current())
+    }
+
+    /// Whether the object was added or deleted, or has changed in these fields.
+    pub(crate) fn differs<'a, K: Typed + 'a, T: PartialEq>(
+        &'a self,
+        fields: impl Fn(&'a K) -> T,
+    ) -> bool {
+        self.old().map(&fields) != self.current().map(&fields)
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -6,6 +6,8 @@ mod cascade;
 mod index;
 mod owners;
 
+#[cfg(test)]
+pub(crate) use self::cache::READS;
 pub use self::cache::WatchEvent;
 pub(crate) use self::cache::{Cache, Change, Transform};
 pub(crate) use self::caches::Store;

@@ -49,6 +49,8 @@ pub(crate) struct Harness {
     pub(crate) slow: Option<(String, SignedDuration)>,
     /// Watches list this in place of what is stored, as an API server with a stale cache does.
     pub(crate) listed_from: Option<FakeCluster>,
+    /// Whether each set's roster is compared with a recount after every plan.
+    pub(crate) recounts: bool,
     pub(crate) cloud: DriverStub,
     pub(crate) engine: Engine,
     make_engine: Box<dyn Fn() -> Engine>,
@@ -77,6 +79,7 @@ impl Harness {
             lose_reply: None,
             slow: None,
             listed_from: None,
+            recounts: true,
             cloud: Box::new(|call| panic!("unexpected {call}")),
             engine: make_engine(),
             make_engine: Box::new(make_engine),
@@ -189,6 +192,9 @@ impl Harness {
             let mut entropy = [0; 32];
             entropy[..8].copy_from_slice(&self.plans.to_le_bytes());
             let plan = self.engine.plan(&key, self.now, &entropy);
+            if self.recounts {
+                assert_eq!(self.engine.find_miscounted_set(self.now), None, "after {key}");
+            }
             self.openings += usize::from(self.engine.starts_drain(&key, &plan.steps));
             self.carry_out(key, plan);
             let woken = self.engine.take_woken();

@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::connection::Connection;
 use super::error::RequestError;
+use super::list::ListEnd;
 use super::route::{ApiRequest, RbacVerb, Route};
 
 #[derive(Deserialize)]
@@ -17,18 +18,23 @@ struct Envelope<'a> {
 
 impl Connection {
     pub(crate) async fn execute(&self, request: &Request) -> Result<Reply, ApiError> {
-        self.execute_sharing(request, |object| object).await
+        self.execute_sharing(request, |object| object, drop).await
     }
 
     /// `share` may replace each listed object by an equal one from the cache, to save memory.
+    /// `keep` gets a list's end, from which a watch can go on.
     pub(crate) async fn execute_sharing(
         &self,
         request: &Request,
         share: impl Fn(Object) -> Object,
+        keep: impl FnOnce(ListEnd),
     ) -> Result<Reply, ApiError> {
         let operation = operation_for(request, self.namespace());
         let reply = match request {
-            Request::List(scope) => self.list(scope, share).await.map(|(all, _)| Reply::List(all)),
+            Request::List(scope) => self.list(scope, share).await.map(|(objects, watcher)| {
+                keep(ListEnd { scope: scope.clone(), objects: objects.clone(), watcher });
+                Reply::List(objects)
+            }),
             _ => {
                 self.send(&operation).await.and_then(|body| self.reply(request, &operation, &body))
             }

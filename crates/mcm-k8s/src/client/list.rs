@@ -28,6 +28,13 @@ struct RawList<'a> {
 /// A watcher that has asked for its next watch.
 pub(super) type PausedWatcher = (Watcher, WatcherRequest);
 
+/// A finished list. A watch that starts from it needs no list of its own.
+pub(crate) struct ListEnd {
+    pub(crate) scope: Scope,
+    pub(super) objects: Vec<Object>,
+    pub(super) watcher: PausedWatcher,
+}
+
 /// Where a list or a revision is read from.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RevisionSource {

@@ -24,7 +24,7 @@ pub(crate) use self::error::RequestError;
 pub(crate) use self::kubeconfig::{
     KubeconfigError, NO_TARGET, locate_clusters, locate_like_kubectl,
 };
-pub(crate) use self::list::{RevisionSource, is_older};
+pub(crate) use self::list::{ListEnd, RevisionSource, is_older};
 pub(crate) use self::rate_limiter::RateLimiter;
 pub(crate) use self::refusals::StartupRefusals;
 pub(crate) use self::route::{ApiRequest, RbacVerb, Route};

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::error::RequestError;
-use super::list::{PausedWatcher, RevisionSource, is_older};
+use super::list::{ListEnd, PausedWatcher, RevisionSource, is_older};
 use super::refusals::StartupRefusals;
 use super::route::{ApiRequest, RbacVerb};
 use super::watcher::{Decoded, WatcherRequest};
@@ -96,6 +96,15 @@ impl<'a, Deliver: FnMut(WatchEvent)> ListWatch<'a, Deliver> {
             }
             _ => Self { checks, ..self },
         }
+    }
+
+    /// Delivers a list that was just made, and watches from its version.
+    pub(crate) fn continue_from(&mut self, list: ListEnd) {
+        let ListEnd { objects, watcher, .. } = list;
+        self.revision = watcher.1.watch_version().unwrap_or_default().to_owned();
+        (self.deliver)(WatchEvent::Listing);
+        (self.deliver)(WatchEvent::Listed { objects, version: self.revision.clone() });
+        self.paused = Some(watcher);
     }
 
     /// Retries after every error, unless a `required` watch has been refused since the start.

@@ -89,6 +89,8 @@ pub enum Invariant {
     DeletionLog,
     /// Each machine that goes has one true reason, and one entry in the history.
     History,
+    /// The counts and the order of victims that a set keeps are those of a full recount.
+    Recount,
     /// Once faults stop, the cluster becomes what its deployments say.
     Convergence,
     /// Nothing is left behind.

@@ -160,14 +160,20 @@ fn is_failure_true(ctx: &OracleContext<'_>, machine: &Stored, reason: &str) -> b
 }
 
 impl Oracle {
-    /// A controller's deletion has a mark with a true reason, unless the mark could not be written.
+    /// A controller's deletion has a mark with a true reason, unless the mark could not be written,
+    /// or the deletion of the set gives the reason.
     pub(super) fn judge_reason(
         &self,
         ctx: &OracleContext<'_>,
         program: ProgramId,
         machine: &Stored,
     ) -> Result<(), Violation> {
-        if self.records.unmarkable.contains(machine.name()) {
+        let has_deleted_set = |at: Moment<'_>| {
+            at.owner_of(Kind::MachineSet, machine).is_some_and(|set| set.is_deleting())
+        };
+        if self.records.unmarkable.contains(machine.name())
+            || (program == ProgramId::Sets && ctx.watched().any(has_deleted_set))
+        {
             return Ok(());
         }
         let mark =
@@ -230,14 +236,22 @@ impl Oracle {
         let deleted = parse_time(text(&old.json["metadata"]["deletionTimestamp"]));
         let is_recent =
             |mark: &Value| deleted <= parse_time(text(&mark["time"])).map(|at| at + 5 * MINUTE);
+        let set = ctx.before.owner_of(Kind::MachineSet, old);
+        let set_deleted =
+            set.and_then(|it| parse_time(text(&it.json["metadata"]["deletionTimestamp"])));
+        let follows_its_set = set_deleted.is_some() && set_deleted <= deleted;
         let is_true = match (mark_of(old).filter(is_recent), reason) {
             (Some(mark), _) => mark["reason"] == reason,
+            (None, "Deleted")
+                if follows_its_set && ctx.clock.elapsed >= self.records.excused_until =>
+            {
+                false
+            }
             (None, "Deleted") => {
                 !old.is_retained() || old.annotation(annotation::RETAINED_BECAUSE).is_none()
             }
             (None, "Autoscaler") => self.chosen_by_autoscaler.contains(old.name()),
             (None, "OwnerDeleted") => {
-                let set = ctx.before.owner_of(Kind::MachineSet, old);
                 set.is_none_or(|it| it.is_deleting())
                     || ctx.clock.elapsed < self.records.excused_until
             }

@@ -164,7 +164,7 @@ impl<'a> Simulation<'a> {
     fn run(&mut self, task: Task) -> Checked {
         match task {
             Task::Start(program) => self.start(program),
-            Task::Plan(pid, key) => self.plan(pid, key),
+            Task::Plan(pid, key) => self.plan(pid, key)?,
             Task::Timer(pid, key) => self.enqueue(pid, [key]),
             Task::Deliver(pid, scope) => self.deliver(pid, scope),
             Task::Serve(request) => return self.serve(request),

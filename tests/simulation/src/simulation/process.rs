@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use mcm_core::{Engine, Key, Notice, Scope};
 
 use super::watches::WatchStream;
-use super::{Simulation, Task};
+use super::{Checked, Simulation, Task};
 use crate::clock::{Millis, SECOND, TaskId};
 use crate::coverage::Feature;
 use crate::history::{NAMESPACE, ProgramId};
-use crate::oracle::{Decision, reasons};
+use crate::oracle::{Decision, Invariant, reasons};
 
 const SHORTEST_TIMER: Millis = 10;
 
@@ -137,18 +137,23 @@ impl Simulation<'_> {
         }
     }
 
-    pub(super) fn plan(&mut self, pid: Pid, key: Key) {
-        let Some(running) = self.processes[pid.program as usize].running_as(pid) else { return };
-        let Some(worker) = running.workers.get_mut(&key) else { return };
+    pub(super) fn plan(&mut self, pid: Pid, key: Key) -> Checked {
+        let Some(running) = self.processes[pid.program as usize].running_as(pid) else {
+            return Ok(());
+        };
+        let Some(worker) = running.workers.get_mut(&key) else { return Ok(()) };
         let mut entropy = [0; 32];
         entropy[..8].copy_from_slice(&self.random.next().to_le_bytes());
         let now = self.clock.timestamp();
         let plan = running.engine.plan(&key, now, &entropy);
         let woken = running.engine.take_woken();
+        if let Some(set) = running.engine.find_miscounted_set(now) {
+            return Err(Invariant::Recount.broken(format!("set {set} is miscounted after {key}")));
+        }
         running.calls_under_way += usize::from(plan.call.is_some());
 
         let confirmable = worker.reading_since.unwrap_or(self.store.revision);
-        let reads = plan.steps.iter().any(|step| step.request().is_read());
+        let reads = plan.gathers_evidence();
         // One plan of marks may come between the reads and the deletions that rest on them.
         worker.has_only_marked = !reads
             && !worker.has_only_marked
@@ -190,6 +195,7 @@ impl Simulation<'_> {
         let has_turn = woken.iter().any(|key| key.queue != mcm_core::Queue::History);
         self.count_if(has_turn, Feature::WaitedForTurn);
         self.enqueue(pid, woken);
+        Ok(())
     }
 
     pub(super) fn step_completed(&mut self, pid: Pid, key: Key) {

@@ -58,7 +58,7 @@ impl DisruptionMark {
     }
 }
 
-pub(super) fn write(
+pub(crate) fn write(
     machine: &Machine,
     disruption: &Disruption,
     by: Deleter,
@@ -80,9 +80,8 @@ pub(crate) fn withdraw<'a>(
     by: Deleter,
     plan: &mut Plan,
 ) {
-    let is_undecided = plan.steps.iter().any(|step| step.request().is_read())
-        || plan.call.is_some()
-        || !plan.freshness_requests.is_empty();
+    let is_undecided =
+        plan.gathers_evidence() || plan.call.is_some() || !plan.freshness_requests.is_empty();
     if is_undecided {
         return;
     }

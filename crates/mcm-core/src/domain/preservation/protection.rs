@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::{PreserveMode, period};
+use super::{PreserveMode, PreserveRequest, period};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::{preservation, retention};
 use crate::engine::View;
@@ -32,6 +32,23 @@ pub(crate) fn state_of(
     if let Some(expiry) = preservation::expiry(machine).filter(|expiry| now < *expiry) {
         return Some(PreservationState::Until(expiry));
     }
+    let (request, state) = requested(machine, node)?;
+    if period::needs_expiry(machine, request, now) {
+        return Some(state);
+    }
+    period::is_open(machine, request, now).then_some(PreservationState::Expired)
+}
+
+/// Whether [`state_of`] can give the machine a state at any time.
+pub(crate) fn may_be_preserved(machine: &Machine, node: Option<&Node>) -> bool {
+    preservation::expiry(machine).is_some() || requested(machine, node).is_some()
+}
+
+/// The request that applies in the machine's phase, and the state that it gives at first.
+fn requested(
+    machine: &Machine,
+    node: Option<&Node>,
+) -> Option<(PreserveRequest, PreservationState)> {
     let request = preservation::request(machine, node)?;
     let state = match machine.phase() {
         _ if !request.mode.preserves() => return None,
@@ -44,10 +61,7 @@ pub(crate) fn state_of(
         Phase::Unset | Phase::Pending | Phase::CrashLoopBackOff => PreservationState::InDoubt,
         _ => PreservationState::Pending,
     };
-    if period::needs_expiry(machine, request, now) {
-        return Some(state);
-    }
-    period::is_open(machine, request, now).then_some(PreservationState::Expired)
+    Some((request, state))
 }
 
 /// Reads live the Nodes of the machines that rank as preserved by a request alone, without a

@@ -130,6 +130,19 @@ impl<'a> ReconcileContext<'a> {
         self.view.refresh_all(Scope::All(kind), &mut self.plan)
     }
 
+    /// Stops until the cache of Machines is current.
+    pub(super) fn catch_up_on_machines(&mut self) -> Flow {
+        self.view.catch_up(Scope::All(Kind::Machine), Some(self.machine), &mut self.plan)
+    }
+
+    /// Stops until the cache of Nodes is current. Without a Node of its own, the machine has its
+    /// stand-in's carry the marker.
+    pub(super) fn catch_up_on_nodes(&mut self) -> Flow {
+        let store = self.view.store;
+        let of_stand_in = || node_identity::node_of(store, stand_in::of(self.machine, store)?);
+        self.view.catch_up(Scope::All(Kind::Node), self.node.or_else(of_stand_in), &mut self.plan)
+    }
+
     /// Like [`Self::refresh_node`], but also finds a Node that has registered under another name
     /// than the stored one, or before any name was stored.
     pub(super) fn refresh_any_node(&mut self) -> Flow {

@@ -166,7 +166,7 @@ impl Deletion {
 
     fn begin(&mut self, ctx: &mut ReconcileContext<'_>) {
         self.was_failed |= *ctx.phase() == Phase::Failed;
-        if reason::refresh_missing_set(ctx).is_break() {
+        if reason::refresh_set(ctx).is_break() {
             return;
         }
         let unstored = reason::unstored(ctx);

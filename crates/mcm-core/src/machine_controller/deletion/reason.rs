@@ -4,6 +4,7 @@ use mcm_api::MachineSet;
 
 use crate::domain::disruption::mark::DisruptionMark;
 use crate::domain::disruption::{Deleter, Disruption};
+use crate::domain::retention::is_deleted_in_foreground;
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::{Kind, Meta, ObjectRef, is_object_name};
 use crate::plan::{CONTINUE, Event, Flow, Verb};
@@ -19,17 +20,23 @@ pub(super) fn unstored(ctx: &ReconcileContext<'_>) -> Option<Disruption> {
 pub(super) fn event(ctx: &ReconcileContext<'_>, disruption: &Disruption) -> Option<Event> {
     let mark = DisruptionMark::behind_deletion_of(ctx.machine);
     let message = format!("The machine is being deleted. Reason: {disruption}");
-    mark.is_none_or(|it| it.by == Deleter::Plugin)
+    let set = owner_of::<MachineSet, _>(ctx.machine, ctx.view.store);
+    // In a foreground deletion the garbage collector may have been faster than the set.
+    let is_by_set = set.is_some_and(|set| {
+        *disruption == Disruption::with_set(set) && !is_deleted_in_foreground(set)
+    });
+    mark.map_or(!is_by_set, |it| it.by == Deleter::Plugin)
         .then(|| Event::normal(ctx.machine, "Deleting", message))
 }
 
-/// Stops for one live read of a set that the cache lacks, which would count as deleted.
-pub(super) fn refresh_missing_set(ctx: &mut ReconcileContext<'_>) -> Flow {
+/// Stops for one live read of the set of a Machine without a mark. Whether that set is deleted
+/// decides the reason, and only a deletion cannot be outdated.
+pub(super) fn refresh_set(ctx: &mut ReconcileContext<'_>) -> Flow {
     let (machine, view) = (ctx.machine, ctx.view);
     let Some(owner) = machine.controller().filter(|it| it.kind == "MachineSet") else {
         return CONTINUE;
     };
-    if owner_of::<MachineSet, _>(machine, view.store).is_some()
+    if owner_of::<MachineSet, _>(machine, view.store).is_some_and(Meta::is_deleting)
         || DisruptionMark::behind_deletion_of(machine).is_some()
         || view.failure(Verb::Get, Kind::MachineSet).is_some()
         || !is_object_name(&owner.name)

@@ -35,7 +35,7 @@ pub(super) struct GracefulDrain {
 }
 
 impl GracefulDrain {
-    /// Plans the evictions that are due, until a live list shows the Node empty.
+    /// Plans the evictions that are due, until the Node is seen to be empty.
     pub(super) fn run(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
@@ -57,10 +57,11 @@ impl GracefulDrain {
                 Err(blocker) => return Progress::Blocked(blocker),
             }
         }
+        let mut is_recorded = false;
         if !self.tracked.is_empty() {
             if let Some(watched) = ctx.view.store.watched(&scope) {
                 let watched = Vec::from_iter(watched.all());
-                self.observe(ctx, spec.purpose, &watched, &mut reasons);
+                is_recorded = self.observe(ctx, spec.purpose, &watched, &mut reasons).is_continue();
             }
             let is_last_call = first_try.is_some_and(|at| last_call::has_come(ctx, at));
             self.evict(ctx, is_last_call, &mut reasons);
@@ -78,6 +79,9 @@ impl GracefulDrain {
             reasons.failure =
                 Some(Blocker::failed("timeout while waiting for PVs to detach from node"));
         } else if self.tracked.values().all(|entry| entry.gone && entry.volumes_done) {
+            if is_recorded && Self::may_leave_last_list_to_guard(ctx, spec.purpose) {
+                return Progress::Done { forced: false };
+            }
             // Only a live list shows a pod that was bound just before the Node was closed.
             match pods::list(ctx, spec.node) {
                 Ok(Some(listed)) => {
@@ -99,18 +103,27 @@ impl GracefulDrain {
         reasons.report(ctx, first_try.unwrap_or(ctx.now))
     }
 
+    /// Whether the guard's own list of the pods is the next thing to happen. The watch has shown the
+    /// pods go, and so all that came before. A hook, though, acts on a drained Node before the guard.
+    fn may_leave_last_list_to_guard(ctx: &ReconcileContext<'_>, purpose: DrainPurpose) -> bool {
+        matches!(purpose, DrainPurpose::Deletion { .. })
+            && !ctx.is_force_deleted()
+            && ctx.vm_hooks().is_empty()
+    }
+
     /// For when the Node is found open again: every pod that has arrived since must be evicted.
     pub(super) fn forget_record(&mut self) {
         self.record = None;
     }
 
+    /// Follows the watch. The flow stops until the Node's record agrees with it.
     fn observe(
         &mut self,
         ctx: &mut ReconcileContext<'_>,
         purpose: DrainPurpose,
         watched: &[&Object],
         reasons: &mut WaitReasons,
-    ) {
+    ) -> Flow {
         // One late pod may have raced with the cordon. If its successor arrives too, their
         // controller ignores the cordon, and evicting its pods would never end.
         if let Some(record) = &mut self.record {
@@ -126,8 +139,9 @@ impl GracefulDrain {
                 }
             }
         }
-        let (left, _) = self.remaining_pods(ctx, purpose, watched, reasons);
+        let (left, stored) = self.remaining_pods(ctx, purpose, watched, reasons);
         self.track(&left, watched, ctx.now);
+        stored
     }
 
     /// The pods that must still go. The flow stops until the Node's record says the same.

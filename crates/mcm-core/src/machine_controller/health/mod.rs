@@ -97,7 +97,7 @@ pub(super) fn check(
     }
 }
 
-/// Stops for live lists of all that the outage brake and the replacement limit count.
+/// Stops until all that the outage brake and the replacement limit count is current.
 fn refresh_limit_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
     outage::refresh_counts(ctx)?;
     replacement::refresh_group(ctx)

@@ -16,8 +16,8 @@ use crate::domain::{conditions, node_identity, retention, stand_in};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::ReconcileContext;
+use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
-use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 
@@ -95,16 +95,16 @@ pub(crate) fn is_unreachable(node: Option<&Node>) -> bool {
     })
 }
 
-/// Stops for live lists of what the brake counts, if the brake could apply to this machine. If a
+/// Stops until what the brake counts is current, if the brake could apply to this machine. If a
 /// watch stalled as an outage began, the first unreachable machine would look like the only one.
 pub(super) fn refresh_counts(ctx: &mut ReconcileContext<'_>) -> Flow {
     let could_apply = is_unreachable(ctx.node) || ctx.node.is_some_and(Meta::is_deleting);
     if ctx.settings.outage_threshold_percent == 0 || !could_apply {
         return CONTINUE;
     }
-    // One list after the other, so that the first does not expire while the slower one runs.
-    ctx.refresh_all(Kind::Node)?;
-    ctx.refresh_all(Kind::Machine)
+    // One after the other: if it comes to lists, the first must not expire while the slower one runs.
+    ctx.catch_up_on_nodes()?;
+    ctx.catch_up_on_machines()
 }
 
 fn member(store: &Store, machine: &Machine) -> Option<CountedMachine> {

@@ -96,7 +96,7 @@ fn vacancies(ctx: &ReconcileContext<'_>, members: &[&Machine], leaving: &BTreeSe
     staying.into_iter().filter_map(lacking).fold(0, usize::saturating_add)
 }
 
-/// Stops for a live list of the group, whose members other controllers create and delete.
+/// Stops until the cache shows the group as it is, whose members other controllers create and delete.
 pub(super) fn refresh_group(ctx: &mut ReconcileContext<'_>) -> Flow {
     let store = ctx.view.store;
     // Only its set tells which deployment a Machine belongs to.
@@ -106,7 +106,7 @@ pub(super) fn refresh_group(ctx: &mut ReconcileContext<'_>) -> Flow {
     if group::name(store, ctx.machine).is_none() {
         return CONTINUE;
     }
-    ctx.refresh_all(Kind::Machine)?;
+    ctx.catch_up_on_machines()?;
     if store.all::<Machine>().any(lacks_set) { ctx.refresh_all(Kind::MachineSet) } else { CONTINUE }
 }
 

@@ -68,11 +68,11 @@ fn problems(ctx: &ReconcileContext<'_>, deadline: HealthDeadline<'_>) -> String 
     conditions::complaints(&all, ctx.limits.bad_conditions)
 }
 
-/// Stops for live lists of all that the failure rests on.
+/// Stops until all that the failure rests on is current.
 fn refresh_inputs(ctx: &mut ReconcileContext<'_>) -> Flow {
     if is_unreachable(ctx.node) {
         // The Nodes show that a stand-in works, and the set that a machine would be preserved.
-        ctx.refresh_all(Kind::Node)?;
+        ctx.catch_up_on_nodes()?;
         ctx.refresh_all(Kind::MachineSet)?;
     }
     refresh_limit_inputs(ctx)

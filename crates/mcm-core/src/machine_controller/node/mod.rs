@@ -9,6 +9,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 
 use super::context::ReconcileContext;
 use super::deletion_protection;
+use crate::domain::hold::{self, HoldReason};
 use crate::domain::{node_identity, retention};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Cause, Flow, Verb, together};
@@ -43,10 +44,14 @@ pub(super) fn sync(ctx: &mut ReconcileContext<'_>) {
         ctx.plan.requeue_at(end);
     }
     let (may_go, now) = (deletion_protection::may_release_node(ctx, node), ctx.now);
+    let is_held_for_rollout = hold::comes_with_first_write(node, machine, ctx.view.store);
     let mut write = ctx.edit_node(|node| {
         crate::domain::preservation::restore_request(node, machine, now);
         template::apply(node, &machine.spec.node_template);
         node.set_label(label::MACHINE_NAME, machine.name());
+        if is_held_for_rollout {
+            hold::hold(node, machine, HoldReason::Rollout);
+        }
         super::drain::remove_outdated_record(node);
         retention::set_autoscaler_taints(node, retention::is_retained(machine));
         if retention::is_retained(machine) {

@@ -1,15 +1,15 @@
 //! Releases a deleted class after a last orphan sweep, the last chance to find a VM that it leaked.
 
 use jiff::SignedDuration;
-use mcm_api::MachineClass;
 use mcm_api::keys::finalizer;
+use mcm_api::{Machine, MachineClass};
 
 use super::orphans::OrphanSweep;
 use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::machine_controller::{MachineSettings, finalizers};
+use crate::object::Meta;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan};
 use crate::store::Index;
 
@@ -28,7 +28,7 @@ pub(crate) fn plan(
     let suspension = Suspension::of_any_pool(view);
     let leaving =
         class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension.is_none();
-    let is_unused = view.store.count(Kind::Machine, Index::Class, class.name()) == 0;
+    let is_unused = view.store.find::<Machine>(Index::Class, class.name()).next().is_none();
     sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };

@@ -56,7 +56,7 @@ fn a_deletion_gets_the_reason_of_its_own_mark_or_else_what_the_objects_show() {
         ("a lapsed mark", |w| mark(w, "Rollout", START - minutes(6), None), "Deleted", 1),
         ("a predecessor's mark", |w| mark(w, "Rollout", START, Some("x")), "Deleted", 1),
         ("a garbled mark", |w| mark(w, "Meteor", START, None), "Deleted", 1),
-        ("after its set", |w| w.delete(Kind::MachineSet, "set"), "OwnerDeleted", 1),
+        ("after its set", |w| w.delete(Kind::MachineSet, "set"), "OwnerDeleted", 0),
         ("without its set", |w| w.erase(Kind::MachineSet, "set"), "OwnerDeleted", 1),
         ("failed", fail, "Unhealthy", 1),
         (

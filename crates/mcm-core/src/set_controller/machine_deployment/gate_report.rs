@@ -47,7 +47,7 @@ pub(super) fn store_records(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow
             && pacing.record.as_ref().is_some_and(|record| record.soaked);
         if has_soaked {
             // A canary may have turned unhealthy a moment ago.
-            ctx.refresh_machines(plan)?;
+            ctx.refresh_machines(None, plan)?;
         }
         let message = format!("The canaries of MachineSet {} have soaked", child.set.name());
         let event = has_soaked.then(|| Event::normal(tree.deployment, "CanarySoaked", message));

@@ -44,8 +44,10 @@ pub(super) fn advance(set: &mut MachineSet, tree: &DeploymentTree<'_>, child: &C
             labels.extend(hash.map(|hash| (TEMPLATE_HASH.to_owned(), hash)));
         }
         Some(hash) => {
-            let labelled =
-                child.machines.iter().all(|machine| machine.label(TEMPLATE_HASH) == Some(hash));
+            let labelled = child
+                .roster
+                .machines(tree.store)
+                .all(|machine| machine.label(TEMPLATE_HASH) == Some(hash));
             if labelled && has_observed_spec(child.set) {
                 select_by(set, hash);
             }
@@ -59,9 +61,11 @@ pub(super) fn machine_writes(tree: &DeploymentTree<'_>) -> Vec<Step> {
     for child in tree.sets.iter().filter(|child| needs_hash(child) && has_observed_spec(child.set))
     {
         let Some(hash) = of(child.set) else { continue };
-        let lacking =
-            child.machines.iter().filter(|machine| machine.label(TEMPLATE_HASH) != Some(hash));
-        writes.extend(lacking.filter_map(|m| Step::edit(*m, |m| m.set_label(TEMPLATE_HASH, hash))));
+        let lacking = child
+            .roster
+            .machines(tree.store)
+            .filter(|machine| machine.label(TEMPLATE_HASH) != Some(hash));
+        writes.extend(lacking.filter_map(|m| Step::edit(m, |m| m.set_label(TEMPLATE_HASH, hash))));
     }
     writes
 }

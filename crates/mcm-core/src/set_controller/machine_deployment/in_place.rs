@@ -22,6 +22,7 @@ use crate::object::Meta;
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::set_controller::machine_set::scale_down::is_just_moved;
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
+use crate::set_controller::roster::Concern;
 use crate::set_controller::strategy::UpdateMethod;
 
 pub(super) const NEEDS_TARGET: &str =
@@ -30,14 +31,14 @@ pub(super) const NEEDS_TARGET: &str =
 /// Moves updated machines, and selects the next Nodes. The sets must already be scaled.
 pub(super) fn advance(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
     let tree = ctx.tree;
-    let machines = tree.sets.iter().flat_map(|child| &child.machines);
+    let machines = tree.sets.iter().flat_map(|child| &child.unusual);
     let moved = machines.filter(|machine| is_just_moved(machine) && is_live(machine));
     plan.stop_for(moved.filter_map(|m| Step::edit(*m, |m| m.remove_label(label::UPDATE_RESULT))))?;
     let rolling = tree.limits.method.is_in_place() && !tree.is_paused();
     let Some(new) = tree.new_set().filter(|new| rolling && !new.set.is_deleting()) else {
         return CONTINUE;
     };
-    let updated = tree.old_sets().flat_map(|old| &old.kept).filter(|machine| {
+    let updated = tree.old_sets().flat_map(ChildSet::kept_unusual).filter(|machine| {
         update_reason(&machine.status_or_empty().conditions) == Some(value::UPDATE_SUCCESSFUL)
             && tree.node_of(machine).is_some_and(|node| has_succeeded(node, machine))
     });
@@ -86,27 +87,30 @@ fn choose<'a>(
     if tree.limits.method != UpdateMethod::InPlaceAuto {
         return Vec::new();
     }
-    let mut waiting = Vec::new();
-    let mut updating = 0;
-    for (age, old) in tree.old_sets().enumerate() {
-        for (machine, node) in old.kept.iter().filter_map(|m| Some((m, tree.node_of(m)?))) {
-            if is_selected_for_update(node) {
-                updating += 1;
-            } else if node.label(label::CANDIDATE_FOR_UPDATE).is_some()
-                && !is_exempt(machine, Some(node))
-                && !stand_in::is_awaited(machine)
-            {
-                waiting.push(((!is_available(machine), age, machine.name()), node));
-            }
-        }
-    }
+    let unusual = tree.old_sets().flat_map(ChildSet::kept_unusual);
+    let updating = unusual.filter(|it| tree.node_of(it).is_some_and(is_selected_for_update));
+    let updating = updating.count() as i64;
     let (set_counts, limits) = (tree.set_counts(), &tree.limits);
     let room = (limits.replicas.min(bounds.new_at_most) - new.counts.size)
         .min(sizes::scale_down_budget(&set_counts, limits))
         - updating;
     let allowed = room.min(sizes::above_minimum(&set_counts, limits));
-    waiting.sort_by_key(|(order, _)| *order);
-    waiting.into_iter().take(allowed.try_into().unwrap_or(0)).map(|(_, node)| node).collect()
+    let candidates = || {
+        tree.old_sets().flat_map(|old| {
+            let machines = old.roster.with(Concern::Candidate, tree.store);
+            machines.filter(|machine| old.choice.keeps(machine))
+        })
+    };
+    let available = candidates().filter(|machine| is_available(machine));
+    let machines = available.chain(candidates().filter(|machine| !is_available(machine)));
+    let waiting = machines.filter_map(|machine| {
+        tree.node_of(machine).filter(|node| {
+            !is_selected_for_update(node)
+                && !is_exempt(machine, Some(node))
+                && !stand_in::is_awaited(machine)
+        })
+    });
+    waiting.take(allowed.try_into().unwrap_or(0)).collect()
 }
 
 /// Whether a Node of the new set has been updated, and can go back into service.

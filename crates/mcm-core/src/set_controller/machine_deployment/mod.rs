@@ -18,6 +18,7 @@ mod progress;
 mod replacements;
 mod sizes;
 mod status;
+mod step_batch;
 pub(crate) mod summary;
 mod sync_sets;
 #[cfg(test)]
@@ -31,19 +32,22 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation;
-use mcm_api::{MachineDeployment, MachineSet};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 pub(super) use self::nodes::{clean_up_node, has_rollout_marks, is_tainted};
 use self::pacing::Pacing;
 use self::progress::UnreportedProgress;
 use self::status::DeploymentStatusInput;
+use self::step_batch::StepBatch;
 use self::tree::DeploymentTree;
 use self::turns::TurnClaims;
 use super::machine_set::status::has_observed_spec;
-use super::ownership::{ClaimedChildren, ValidSelector, claim_sets};
+use super::ownership::{self, ClaimedChildren, ValidSelector, claim_sets};
 use super::planned::carry_out::{PodChecks, carry_out};
 use super::retention::retained;
+use super::roster::Rosters;
 use super::status_throttle::StatusThrottle;
+use super::teardown::ChildrenLeft;
 use super::{SetSettings, absent_replicas, policy, teardown, validation};
 use crate::domain::near_miss;
 use crate::domain::preservation::protection::refresh_preserve_requests;
@@ -60,6 +64,7 @@ pub(super) struct DeploymentState {
     throttle: StatusThrottle,
     finalizer_write: FinalizerWrite,
     pod_checks: PodChecks,
+    batch: StepBatch,
     /// The gate's gauges, as of the last reconcile.
     pub(super) gauges: Vec<Sample>,
 }
@@ -97,6 +102,7 @@ impl DeploymentState {
 pub(super) fn reconcile(
     deployment: &MachineDeployment,
     state: &mut DeploymentState,
+    rosters: &Rosters,
     claims: &mut TurnClaims,
     settings: &SetSettings,
     view: View<'_>,
@@ -113,7 +119,7 @@ pub(super) fn reconcile(
         policy::copy_suspension(deployment, view, plan);
     }
     if deployment.is_deleting() {
-        return reconcile_deletion(deployment, state, settings, view, plan);
+        return reconcile_deletion(deployment, state, rosters, settings, view, plan);
     }
     if plan.stop_for(absent_replicas::restore(deployment, view.store)).is_break() {
         return;
@@ -125,8 +131,8 @@ pub(super) fn reconcile(
 
     let claim = claim_sets(deployment, view.store);
     claim.unselected.iter().for_each(|set| plan.report(claim::release_warning(deployment, set)));
-    let tree = DeploymentTree::of(deployment, &claim, settings, view);
-    let pacing = &turns::pacing(&tree, claims, settings, view);
+    let tree = DeploymentTree::of(deployment, &claim, rosters, settings, view);
+    let pacing = &turns::pacing(&tree, rosters, claims, settings, view);
     claims.update(&tree, pacing);
     state.gauges.extend(gate_report::report(&tree, pacing, plan));
     let ctx = DeploymentContext {
@@ -141,13 +147,13 @@ pub(super) fn reconcile(
     let mut input = DeploymentStatusInput { create_error: None, busy: true, wait, is_idle };
     if ctx.take_ownership(&claim, state, plan).is_continue() {
         input.busy = false;
-        let _ = ctx.roll_out(&mut input, &mut state.pod_checks, plan);
+        let _ = ctx.roll_out(&mut input, state, plan);
         let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
         input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
 
         // These writes hold up neither the rollout nor each other.
         tree.sets.iter().for_each(|child| policy::copy(deployment, child.set, view, plan));
-        plan.push(nodes::writes(ctx));
+        nodes::sync(ctx, plan);
         plan.push(hash_label::machine_writes(&tree));
         plan.push(freeze::forward_unfreeze(&tree));
         plan.push(sync_metadata(&tree));
@@ -183,14 +189,20 @@ impl DeploymentContext<'_> {
         }
         finalizer?;
         plan.stop_for(policy::inherit(deployment, &claim.adoptable))?;
-        claim.adopt_and_release(deployment, self.view, plan)
+        ownership::adopt_and_release(
+            deployment,
+            &claim.adoptable,
+            &claim.unselected,
+            self.view,
+            plan,
+        )
     }
 
     /// The stages of scaling and rollout. The first that has work, or must wait, stops the rest.
     fn roll_out(
         self,
         input: &mut DeploymentStatusInput,
-        checks: &mut PodChecks,
+        state: &mut DeploymentState,
         plan: &mut Plan,
     ) -> Flow {
         let tree = self.tree;
@@ -201,12 +213,19 @@ impl DeploymentContext<'_> {
         input.wait_while(tree.awaits_sets())?;
         new_set::ensure(self, input, plan)?;
         gate_report::store_records(self, plan)?;
-        sync_sets::scale_and_update(self, plan)?;
+        sync_sets::scale_and_update(self, &mut state.batch, plan)?;
         in_place::advance(self, plan)?;
-        let refresh = |plan: &mut Plan| {
-            together([self.refresh_machines(plan), self.refresh_deployment(plan)])
+        let refresh = |leaving: &Machine, plan: &mut Plan| {
+            together([self.refresh_machines(Some(leaving), plan), self.refresh_deployment(plan)])
         };
-        carry_out(&self.pacing.replacements, checks, refresh, self.settings, self.view, plan)?;
+        carry_out(
+            &self.pacing.replacements,
+            &mut state.pod_checks,
+            refresh,
+            self.settings,
+            self.view,
+            plan,
+        )?;
         history::trim(self, plan)
     }
 
@@ -223,8 +242,11 @@ impl DeploymentContext<'_> {
         self.view.refresh(ObjectRef::of(self.tree.deployment), plan)
     }
 
-    fn refresh_machines(self, plan: &mut Plan) -> Flow {
-        self.view.refresh_all(claim::machine_scope(self.tree, self.selector), plan)
+    /// Without a machine that is `leaving`, the rollout's next victim carries the marker.
+    fn refresh_machines(self, leaving: Option<&Machine>, plan: &mut Plan) -> Flow {
+        let sets = self.tree.old_sets().chain(self.tree.new_set());
+        let carrier = leaving.into_iter().chain(sets.flat_map(|set| set.choice.kept())).next();
+        self.view.catch_up(claim::machine_scope(self.tree, self.selector), carrier, plan)
     }
 
     /// The live reads before any machine is taken out of service. The deployment must still ask for
@@ -232,9 +254,10 @@ impl DeploymentContext<'_> {
     /// stay must still be available.
     fn refresh_before_disruption(self, plan: &mut Plan) -> Flow {
         let Self { tree, view, .. } = self;
-        let machines = if tree.has_old_machines() { self.refresh_machines(plan) } else { CONTINUE };
+        let machines =
+            if tree.has_old_machines() { self.refresh_machines(None, plan) } else { CONTINUE };
         let mut sets = tree.sets.iter();
-        let nodes = sets.try_for_each(|set| refresh_preserve_requests(&set.machines, view, plan));
+        let nodes = sets.try_for_each(|set| refresh_preserve_requests(&set.unusual, view, plan));
         together([machines, nodes, self.refresh_deployment(plan)])
     }
 }
@@ -270,6 +293,7 @@ fn reject(deployment: &MachineDeployment, problem: &str, plan: &mut Plan) {
 fn reconcile_deletion(
     deployment: &MachineDeployment,
     state: &mut DeploymentState,
+    rosters: &Rosters,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
@@ -281,12 +305,22 @@ fn reconcile_deletion(
         return;
     }
     let claim = claim_sets(deployment, view.store);
-    let delete = |set: &MachineSet| Some(Step::delete_unchanged(set));
+    let undeleted = || claim.owned.iter().filter(|set| !set.is_deleting());
+    let left =
+        ChildrenLeft { any: !claim.owned.is_empty(), any_undeleted: undeleted().next().is_some() };
+    let deletions = undeleted().map(|set| Step::delete_unchanged(*set));
     if !(claim.owned.is_empty() && retained::hold_deletion_of(deployment, view.store)) {
-        teardown::delete_children(deployment, selector.as_ref(), &claim.owned, delete, view, plan);
+        teardown::delete_children::<_, MachineSet>(
+            deployment,
+            selector.as_ref(),
+            left,
+            deletions,
+            view,
+            plan,
+        );
     }
 
-    let tree = DeploymentTree::of(deployment, &claim, settings, view);
+    let tree = DeploymentTree::of(deployment, &claim, rosters, settings, view);
     let input = DeploymentStatusInput { busy: !plan.steps.is_empty(), ..Default::default() };
     status::update(&tree, &input, state, view.now, plan);
 }

@@ -1,10 +1,13 @@
 //! The marks that a rollout puts on Nodes: the `PreferNoSchedule` taint, the hold against the
 //! autoscaler's scale-down, and the labels of in-place updates.
 //!
-//! Every reconcile compares each Node with what it should have, so one that joins late or whose
-//! write fails is not forgotten.
+//! Every reconcile asks the roster which Nodes lack what they should have, so one that joins late
+//! or whose write fails is not forgotten.
+
+use std::sync::Arc;
 
 use self::MarkChange::{Add, Leave, Remove};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -17,18 +20,33 @@ use crate::domain::readiness::is_live;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in;
 use crate::object::Meta;
-use crate::plan::Step;
+use crate::object::time::{after, seconds};
+use crate::plan::{Plan, Step};
+use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::{Index, Store, owner_of};
 
 const EFFECT: &str = "PreferNoSchedule";
+/// For this long a new Node is left to the machine controller, whose write would conflict with ours.
+const FIRST_WRITE_TIME: SignedDuration = seconds(5);
 
 #[derive(Clone, Copy, PartialEq)]
 enum MarkChange {
     Add,
     Remove,
     Leave,
+}
+
+impl MarkChange {
+    /// The machines whose Nodes this change may have to be made on.
+    fn concern(self, lacking: Concern, having: Concern) -> Option<Concern> {
+        match self {
+            Add => Some(lacking),
+            Remove => Some(having),
+            Leave => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -43,33 +61,57 @@ struct DesiredMarks {
     release: bool,
 }
 
-pub(super) fn writes(ctx: DeploymentContext<'_>) -> Vec<Step> {
-    let DeploymentContext { tree, settings, .. } = ctx;
-    let allowed = policy::allows_holds(tree.deployment);
-    let hold = match (allowed, settings.hold_nodes_during_rollout) {
-        (true, true) if ctx.pacing.is_idle() => Remove,
-        (true, true) => desired_hold(tree),
-        (true, false) => Leave,
-        (false, _) => Remove,
-    };
+pub(super) fn sync(ctx: DeploymentContext<'_>, plan: &mut Plan) {
+    let DeploymentContext { tree, view, .. } = ctx;
+    let (allowed, hold) = (policy::allows_holds(tree.deployment), desired_hold(ctx));
     let replacing = replacements::of_draining_failures(tree);
-    let mut writes = Vec::new();
     for child in tree.sets.iter().filter(|child| child.is_valid()) {
         let taint = desired_taint(ctx, child);
         let candidacy = match taint {
             Add if !tree.limits.method.is_in_place() => Remove,
             mark => mark,
         };
-        let nodes = child.machines.iter().filter_map(|m| Some((tree.node_of(m)?, m)));
-        writes.extend(nodes.filter_map(|(node, machine)| {
+        let concerns = [
+            taint.concern(Concern::Untainted, Concern::Tainted),
+            hold.concern(Concern::Unheld, Concern::HeldForRollout),
+            candidacy.concern(Concern::NoCandidate, Concern::Candidate),
+            Some(Concern::HeldForReplacement),
+            Some(Concern::Unusual),
+        ];
+        let mut machines = child.roster.with_any(concerns.into_iter().flatten(), tree.store);
+        let successors = replacing.iter().filter_map(|name| tree.store.get::<Machine>(name));
+        machines.extend(
+            successors.map(Arc::as_ref).filter(|it| child.roster.is_counted(it, Counted::Machine)),
+        );
+        machines.sort_by_key(|machine| machine.name());
+        machines.dedup_by_key(|machine| machine.name());
+        for (node, machine) in machines.into_iter().filter_map(|m| Some((tree.node_of(m)?, m))) {
+            let left_until = after(node.created(), FIRST_WRITE_TIME);
+            if hold::comes_with_first_write(node, machine, tree.store)
+                && (node.created()..left_until).contains(&view.now)
+            {
+                plan.requeue_at(left_until);
+                continue;
+            }
             let is_paired =
                 stand_in::is_awaited(machine) || machine.annotation(annotation::REPLACES).is_some();
             let replacement = allowed && (is_paired || replacing.contains(machine.name()));
             let release = child.is_new();
-            write(node, machine, DesiredMarks { taint, hold, replacement, candidacy, release })
-        }));
+            let marks = DesiredMarks { taint, hold, replacement, candidacy, release };
+            plan.push(write(node, machine, marks));
+        }
     }
-    writes
+}
+
+/// Tells the machine controller whether to hold the set's new Nodes, which saves a write for each.
+pub(super) fn announce_hold(
+    set: &mut MachineSet,
+    ctx: DeploymentContext<'_>,
+    child: &ChildSet<'_>,
+) {
+    let creates = child.is_new() && !ctx.tree.limits.method.is_in_place();
+    let value = (creates && desired_hold(ctx) == Add).then_some("true");
+    set.set_or_remove_annotation(annotation::HOLD_NEW_NODES, value);
 }
 
 /// Removes the taint and the holds from a Node whose machine no longer has a deployment.
@@ -100,16 +142,13 @@ pub(super) fn record_taints(
     ctx: DeploymentContext<'_>,
     child: &ChildSet<'_>,
 ) {
-    let tree = ctx.tree;
-    let live = child.machines.iter().filter(|machine| is_live(machine));
-    let mut nodes = live.filter_map(|machine| tree.node_of(machine));
     let key = annotation::PREFER_NO_SCHEDULE;
     match (desired_taint(ctx, child), set.annotation(key)) {
         (Add, Some("True")) | (Remove, None) => {}
-        (Add, _) if !child.machines.is_empty() && nodes.clone().all(is_tainted) => {
+        (Add, _) if child.has_machines() && !child.roster.has(Concern::Untainted) => {
             set.set_annotation(key, "True");
         }
-        (Remove, _) if !nodes.any(is_tainted) => set.remove_annotation(key),
+        (Remove, _) if !child.roster.has(Concern::Tainted) => set.remove_annotation(key),
         _ => {}
     }
 }
@@ -141,9 +180,13 @@ fn desired_taint(ctx: DeploymentContext<'_>, child: &ChildSet<'_>) -> MarkChange
     }
 }
 
-fn desired_hold(tree: &DeploymentTree<'_>) -> MarkChange {
-    let reason = progress::stored_reason(tree.deployment);
-    if reason == Some(progress::TIMED_OUT) {
+fn desired_hold(ctx: DeploymentContext<'_>) -> MarkChange {
+    let (tree, reason) = (ctx.tree, progress::stored_reason(ctx.tree.deployment));
+    if !policy::allows_holds(tree.deployment) {
+        Remove
+    } else if !ctx.settings.hold_nodes_during_rollout {
+        Leave
+    } else if ctx.pacing.is_idle() || reason == Some(progress::TIMED_OUT) {
         Remove
     } else if tree.has_old_machines() {
         if is_rolling(tree) || is_paused_midway(tree) { Add } else { Leave }

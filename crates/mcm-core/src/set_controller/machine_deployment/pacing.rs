@@ -7,22 +7,22 @@ use mcm_api::{Machine, Phase};
 
 use super::sizes::{self, RolloutBounds};
 use super::tree::{ChildSet, DeploymentTree};
-use crate::domain::node_identity::has_joined;
-use crate::domain::planned_request::is_exempt;
 use crate::domain::pool_settings::{DisruptionSettings, PlannedCause};
 use crate::domain::preservation::protection::is_kept_failure;
-use crate::domain::readiness::{is_available, is_live, phase_since};
+use crate::domain::readiness::{is_available, phase_since};
 use crate::domain::stand_in::{self, PlannedMark};
 use crate::domain::suspension::Suspension;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::set_controller::SetSettings;
+use crate::set_controller::counts::count;
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
 use crate::set_controller::planned::decide::{
-    PlannedBudget, PlannedReplacements, PlannedSet, PlannedStep, decide,
+    PlannedBudget, PlannedReplacements, PlannedSet, PlannedStep, concerned, decide,
 };
 use crate::set_controller::rollout_record::RolloutRecord;
+use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::template::revision;
 
@@ -52,8 +52,8 @@ impl<'a> Pacing<'a> {
         view: View<'a>,
     ) -> Self {
         let settings = DisruptionSettings::of(tree.deployment, &flags.disruption);
-        let exempt = exempt_machines(tree);
-        let remaining = tree.limits.replicas - exempt.len() as i64;
+        let exempt: i64 = tree.old_sets().map(|old| old.counts.exempt).sum();
+        let remaining = tree.limits.replicas - exempt;
         // `Recreate` empties the pool before it makes a machine, so none could go ahead as a canary.
         let canary = settings.canary.filter(|_| tree.limits.method != UpdateMethod::Recreate);
         let canaries = canary.map_or(0, |it| it.of(tree.limits.replicas).min(remaining));
@@ -77,7 +77,7 @@ impl<'a> Pacing<'a> {
 
         let is_rolling = tree.limits.method != UpdateMethod::InPlaceManual
             && (active.is_some() || tree.old_sets().any(ChildSet::is_active));
-        let blocker = exempt.first().copied().filter(|_| is_blocked_by_exempt(tree, exempt.len()));
+        let blocker = is_blocked_by_exempt(tree, exempt).then(|| first_exempt(tree)).flatten();
         let rollout_wait =
             is_rolling.then(|| gate.check(PlannedCause::Rollout, blocker).err()).flatten();
 
@@ -97,7 +97,7 @@ impl<'a> Pacing<'a> {
                 && !record.begun
                 && gate.settings.canary.is_none()
                 && halted_by.is_none()
-                && tree.new_set().is_some_and(|new| new.counts.available() > 0);
+                && tree.new_set().is_some_and(|new| new.counts.available > 0);
             if !has_old_machines && halted_by.is_none() && soak.is_none() && is_settled(tree) {
                 *record = RolloutRecord::ended(true);
             }
@@ -109,7 +109,7 @@ impl<'a> Pacing<'a> {
             false => RolloutBounds::NONE,
         };
         let replacements = replacements(tree, &gate, is_rolling && rollout_wait.is_none());
-        let mut machines = tree.sets.iter().flat_map(|child| &child.machines);
+        let mut machines = tree.sets.iter().flat_map(|child| &child.unusual);
         let mut steps = replacements.all.iter().map(|replacement| &replacement.step);
         Self {
             has_begun: (was_begun && is_begun)
@@ -135,40 +135,38 @@ impl<'a> Pacing<'a> {
 /// Whether the set is in a group, and short of a machine that goes before its successor comes. Once
 /// that machine is gone, only the set's annotation tells this from any other shortage.
 pub(super) fn awaits_successor(child: &ChildSet<'_>, gate: &Gate) -> bool {
-    let is_short = || {
-        let arrived = child.kept.iter().filter(|it| is_available(it) || has_joined(it, None));
-        (arrived.count() as i64) < child.counts.size
-    };
+    let is_short = i64::from(child.choice.kept_counts.of(Counted::Arrived)) < child.counts.size;
     gate.settings.group.is_some()
-        && (child.machines.iter().any(|it| stand_in::goes_first(it))
-            || (child.set.annotation(SUCCESSOR_AWAITED).is_some() && is_short()))
+        && (child.unusual.iter().any(|it| stand_in::goes_first(it))
+            || (child.set.annotation(SUCCESSOR_AWAITED).is_some() && is_short))
 }
 
-/// The old machines that no rollout may take.
-fn exempt_machines<'a>(tree: &DeploymentTree<'a>) -> Vec<GateSubject<'a>> {
-    let old = tree.old_sets().filter(|old| old.counts.exempt > 0).flat_map(|old| &old.kept);
-    let subject = |&machine| GateSubject { machine, node: tree.node_of(machine), is_old: true };
-    old.map(subject).filter(|it| is_exempt(it.machine, it.node)).collect()
+/// The first of the old machines that no rollout may take.
+fn first_exempt<'a>(tree: &DeploymentTree<'a>) -> Option<GateSubject<'a>> {
+    let old = tree.old_sets().find(|old| old.counts.exempt > 0)?;
+    let machine = *old.choice.kept_among(old.roster.with(Concern::Exempt, tree.store)).first()?;
+    Some(GateSubject { machine, node: tree.node_of(machine), is_old: true })
 }
 
 /// Whether only exempt machines are left. Under `Recreate` one is enough to hold the rollout, which
 /// would otherwise delete all the others and then never make a new machine.
-fn is_blocked_by_exempt(tree: &DeploymentTree<'_>, exempt: usize) -> bool {
+fn is_blocked_by_exempt(tree: &DeploymentTree<'_>, exempt: i64) -> bool {
     let old: i64 = tree.old_sets().map(|old| old.counts.size).sum();
-    tree.limits.method == UpdateMethod::Recreate || old <= exempt as i64
+    tree.limits.method == UpdateMethod::Recreate || old <= exempt
 }
 
 /// Whether no machine is on its way in or out.
 fn is_settled(tree: &DeploymentTree<'_>) -> bool {
     let total: i64 = tree.sets.iter().map(|child| child.counts.size).sum();
     let has_arrived = |new: &ChildSet<'_>| {
-        let kept_failures = new.kept.iter().filter(|it| is_kept_failure(it, tree.store)).count();
-        new.counts.available() + kept_failures as i64 >= new.counts.size
+        let kept_failures = count(&new.kept_unusual(), |it| is_kept_failure(it, tree.store));
+        new.counts.available + i64::from(kept_failures) >= new.counts.size
     };
     total >= tree.limits.replicas
         && tree.new_set().is_some_and(has_arrived)
         && tree.old_sets().all(|old| {
-            old.kept.len() == old.replicas.len() && old.machines.iter().all(|it| is_live(it))
+            old.counts.kept == i64::from(old.count(Counted::Replica))
+                && old.count(Counted::Live) == old.count(Counted::Machine)
         })
 }
 
@@ -182,14 +180,15 @@ fn present_record(
     }
     let new = tree.new_set();
     // A machine whose update in place has failed stays in its old set.
-    let old = tree.old_sets().flat_map(|old| &old.machines);
+    let unhealthy =
+        |child: &ChildSet<'_>| child.roster.with_any([Concern::HasBeenUnhealthy], tree.store);
+    let old = tree.old_sets().flat_map(unhealthy);
     let failed_updates = old.filter(|it| *it.phase() == Phase::InPlaceUpdateFailed);
-    let machines = new.into_iter().flat_map(|new| &new.machines).chain(failed_updates);
-    let machines = &Vec::from_iter(machines.copied());
+    let machines = &Vec::from_iter(new.into_iter().flat_map(unhealthy).chain(failed_updates));
     let exists = |name: &str| tree.store.get::<Machine>(name).is_some();
     let stored = new.and_then(|new| RolloutRecord::on(new.set));
     // A template that worked once may not work today: its image or its credentials may be gone.
-    let still_runs = new.is_some_and(|new| new.kept.iter().any(|it| is_available(it)));
+    let still_runs = new.is_some_and(|new| new.choice.kept_counts.of(Counted::Available) > 0);
     match stored {
         Some(record) if tree.limits.replicas == 0 => Some(RolloutRecord::ended(record.soaked)),
         Some(record) if !record.ended => {
@@ -218,8 +217,8 @@ fn is_rollback(tree: &DeploymentTree<'_>) -> bool {
 
 /// Since when that many new machines have been available without a break, if they are.
 fn canaries_run_since(tree: &DeploymentTree<'_>, canaries: i64) -> Option<Timestamp> {
-    let available = tree.new_set()?.kept.iter().filter(|machine| is_available(machine));
-    let mut times: Vec<_> = available.map(|machine| phase_since(machine)).collect();
+    let available = tree.new_set()?.choice.kept().filter(|machine| is_available(machine));
+    let mut times: Vec<_> = available.map(phase_since).collect();
     times.sort();
     times.get(usize::try_from(canaries - 1).ok()?).copied()
 }
@@ -252,11 +251,12 @@ fn replacements<'a>(
     let limits = &tree.limits;
     let mut sets = Vec::new();
     for child in tree.sets.iter().filter(|child| child.is_valid()) {
-        let (set, kept, is_old) = (child.set, &child.kept[..], !child.is_new());
+        let (set, is_old) = (child.set, !child.is_new());
         // An update in place keeps the VM, so it settles no request for another one.
         let is_outgoing = is_old && !limits.method.is_in_place();
         let is_rolled = is_outgoing && rollout_moves;
-        sets.push(PlannedSet { set, kept, is_old, is_outgoing, is_rolled });
+        let machines = concerned(&child.roster, &child.choice, is_outgoing, gate.now, tree.store);
+        sets.push(PlannedSet { set, machines, is_old, is_outgoing, is_rolled });
     }
     let footprint: i64 = tree.sets.iter().map(|child| child.counts.footprint).sum();
     let counts = tree.sets.iter().map(|child| &child.counts);

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use super::tree::DeploymentTree;
 use crate::domain::preservation::is_drained_while_preserved;
-use crate::domain::readiness::is_live;
 use crate::domain::retention;
 use crate::object::Meta;
 use crate::set_controller::counts::is_terminating_after_failure;
@@ -15,8 +14,8 @@ use crate::set_controller::counts::is_terminating_after_failure;
 /// The replacements' names. Each deletion or retention of a failed machine is paired with the first
 /// machine that was created after it.
 pub(super) fn of_draining_failures<'a>(tree: &DeploymentTree<'a>) -> BTreeSet<&'a str> {
-    let machines = || tree.sets.iter().flat_map(|child| child.machines.iter().copied());
-    let mut failures: Vec<_> = machines()
+    let unusual = tree.sets.iter().flat_map(|child| &child.unusual);
+    let mut failures: Vec<_> = unusual
         .filter_map(|machine| Some((machine.deleted()?, tree.node_of(machine)?)))
         .filter_map(|(time, node)| is_terminating_after_failure(node).then_some(time))
         .collect();
@@ -28,7 +27,8 @@ pub(super) fn of_draining_failures<'a>(tree: &DeploymentTree<'a>) -> BTreeSet<&'
     }));
     failures.sort();
     let Some(&first) = failures.first() else { return BTreeSet::new() };
-    let mut younger: Vec<_> = machines().filter(|m| is_live(m) && m.created() >= first).collect();
+    let younger = tree.sets.iter().flat_map(|child| child.roster.created_since(first, tree.store));
+    let mut younger: Vec<_> = younger.collect();
     younger.sort_by_key(|machine| machine.created());
     let mut younger = younger.into_iter();
     let paired = failures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));

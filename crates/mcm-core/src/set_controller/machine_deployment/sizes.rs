@@ -5,21 +5,32 @@
 //! take the available ones below the minimum. The gate adds [`RolloutBounds`], which bind a rollout
 //! and not a change of the replicas.
 
-use self::Availability::{Available, Braked, Transitional, Unavailable};
+use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::rc::Rc;
 
+use crate::set_controller::roster::Availability::{
+    self, Available, Braked, Transitional, Unavailable,
+};
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
-/// How a machine counts towards the minimum of available machines.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Availability {
-    Available,
-    /// Unavailable but not unhealthy: just restored by a migration, being updated in place, or about
-    /// to be replaced without surge.
-    Transitional,
-    Unavailable,
-    /// Unreachable under the outage brake, and so possibly at work.
-    Braked,
+/// The machines that a set keeps, in the order of deletion. They are drawn only as far as a
+/// decision looks, which is seldom beyond the first.
+#[derive(Clone)]
+pub(super) struct Victims(Rc<RefCell<DrawnVictims>>);
+
+type DrawnVictims = (Vec<Availability>, Box<dyn Iterator<Item = Availability>>);
+
+impl Victims {
+    pub(super) fn new(order: impl Iterator<Item = Availability> + 'static) -> Self {
+        Self(Rc::new(RefCell::new((Vec::new(), Box::new(order)))))
+    }
+
+    fn get(&self, place: usize) -> Option<Availability> {
+        let (drawn, rest) = &mut *self.0.borrow_mut();
+        drawn.extend(rest.take((place + 1).saturating_sub(drawn.len())));
+        drawn.get(place).copied()
+    }
 }
 
 /// How far the gate lets a rollout go for now.
@@ -41,7 +52,7 @@ impl RolloutBounds {
 }
 
 /// One set, reduced to the numbers that decide its next size.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone)]
 pub(super) struct SetCounts {
     pub(super) is_new: bool,
     /// The new set or, while there is none, the set that was new last.
@@ -49,8 +60,13 @@ pub(super) struct SetCounts {
     /// A gated rollout to its template did not pass its soak, or saw a failure.
     pub(super) is_unproven: bool,
     pub(super) size: i64,
-    /// The machines that it keeps at this size, in the order of deletion.
-    pub(super) kept: Vec<Availability>,
+    /// How many machines it keeps at this size.
+    pub(super) kept: i64,
+    pub(super) victims: Victims,
+    /// How many of those are available.
+    pub(super) available: i64,
+    /// How many of those are under the outage brake.
+    pub(super) braked: i64,
     /// How many of those have `do-not-disrupt`. In an old set they come last.
     pub(super) exempt: i64,
     /// How many machines it has or is about to have, draining ones included.
@@ -64,10 +80,6 @@ pub(super) struct SetCounts {
 }
 
 impl SetCounts {
-    pub(super) fn available(&self) -> i64 {
-        self.kept.iter().map(|machine| i64::from(*machine == Available)).sum()
-    }
-
     /// Whether the set is not empty, and the deployment's replicas have changed since it was
     /// scaled.
     fn is_rescaled(&self, limits: &RolloutLimits) -> bool {
@@ -76,7 +88,7 @@ impl SetCounts {
 
     /// What is deleted if the set shrinks from `size` by one. `None` if it lacks a machine anyway.
     fn next_victim(&self, size: i64) -> Option<Availability> {
-        self.kept.iter().rev().nth(usize::try_from(size - 1).ok()?).copied()
+        self.victims.get(usize::try_from(self.kept - size).ok()?)
     }
 }
 
@@ -143,12 +155,12 @@ pub(super) fn above_minimum<'a>(
     sets: impl IntoIterator<Item = &'a SetCounts>,
     limits: &RolloutLimits,
 ) -> i64 {
-    sets.into_iter().map(SetCounts::available).sum::<i64>() - limits.minimum()
+    sets.into_iter().map(|set| set.available).sum::<i64>() - limits.minimum()
 }
 
 /// How many machines the old sets could lose, were all of them healthy.
 pub(super) fn scale_down_budget(sets: &[SetCounts], limits: &RolloutLimits) -> i64 {
-    let counted = sets.iter().map(|set| if set.is_new { set.available() } else { set.size });
+    let counted = sets.iter().map(|set| if set.is_new { set.available } else { set.size });
     counted.sum::<i64>() - limits.minimum()
 }
 
@@ -203,8 +215,7 @@ impl<'a> Sizing<'a> {
     fn may_empty_old_sets(&self) -> bool {
         let mut old = self.set_counts.iter().filter(|set| !set.is_new);
         self.old_total() == 0
-            || (self.bounds.old_at_least == 0
-                && old.all(|set| set.exempt == 0 && !set.kept.contains(&Braked)))
+            || (self.bounds.old_at_least == 0 && old.all(|set| set.exempt == 0 && set.braked == 0))
     }
 
     /// Like [`Self::shrink`], for an old set in a rollout. An exempt machine stays, and one under the
@@ -212,7 +223,7 @@ impl<'a> Sizing<'a> {
     fn roll_off(&mut self, index: usize, limit: i64, may_delete: DeleteRule) -> i64 {
         let Some(set) = self.set_counts.get(index) else { return 0 };
         let joined: i64 =
-            self.set_counts.iter().filter(|it| it.is_new).map(SetCounts::available).sum();
+            self.set_counts.iter().filter(|it| it.is_new).map(|set| set.available).sum();
         let mut removed = 0;
         while removed < limit
             && self.size(index) > set.exempt
@@ -329,7 +340,7 @@ impl<'a> Sizing<'a> {
         let active = self.indexes(|set| set.size > 0);
         let is_saturated = |set: &SetCounts| {
             set.is_new
-                && [Some(set.size), Some(set.available()), set.sized_for] == [Some(replicas); 3]
+                && [Some(set.size), Some(set.available), set.sized_for] == [Some(replicas); 3]
         };
         match active[..] {
             [] => {

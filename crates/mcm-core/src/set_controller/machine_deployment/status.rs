@@ -9,7 +9,6 @@ use mcm_api::{DeploymentCondition, MachineDeploymentStatus};
 use super::progress::{self, UnreportedProgress};
 use super::tree::DeploymentTree;
 use super::{DeploymentState, freeze};
-use crate::domain::readiness;
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Flow, Plan, Step, stop_if};
@@ -18,6 +17,7 @@ use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status::{self as set_status, REPLICA_FAILURE};
 use crate::set_controller::retention::retained;
+use crate::set_controller::roster::Counted;
 use crate::set_controller::status_throttle::Urgency;
 
 /// What the stages of a reconcile pass on to the status.
@@ -127,19 +127,19 @@ pub(super) fn update(
 }
 
 fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {
-    let sets = tree.old_sets().chain(tree.new_set());
-    let machines: Vec<_> = sets.flat_map(|child| child.machines.iter().copied()).collect();
+    let total = |counted| tree.sets.iter().map(|it| it.count(counted)).fold(0, i32::saturating_add);
     let wanted = tree.sets.iter().map(|child| child.set.spec.replicas).fold(0, i32::saturating_add);
     let mut status = tree.deployment.status_or_empty().clone();
     status.observed_generation = tree.deployment.metadata.generation.unwrap_or(0);
     let retained = retained::awaited_by(tree.deployment, tree.store);
-    status.replicas = count(&machines, |_| true).saturating_add(count(&retained, |_| true));
-    status.updated_replicas = tree.new_set().map_or(0, |new| count(&new.machines, |_| true));
-    status.ready_replicas = count(&machines, readiness::is_ready);
-    status.available_replicas = count(&machines, readiness::is_available);
+    status.replicas = total(Counted::Machine).saturating_add(count(&retained, |_| true));
+    status.updated_replicas = tree.new_set().map_or(0, |new| new.count(Counted::Machine));
+    status.ready_replicas = total(Counted::Ready);
+    status.available_replicas = total(Counted::Available);
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
-    status.preserved_failed_replicas = count(&machines, counts::is_preserved_failure);
-    status.failed_machines = counts::failures(&machines, tree.store);
+    status.preserved_failed_replicas = total(Counted::PreservedFailure);
+    let sets = tree.old_sets().chain(tree.new_set());
+    status.failed_machines = counts::failures(sets.map(|child| &*child.roster), tree.store);
     status
 }
 

@@ -1,6 +1,8 @@
 //! A read-only summary of a deployment and its sets, for the kubectl plugin. It is computed by the
 //! controller's own code, so that the two agree.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
@@ -10,6 +12,7 @@ use super::turns::{self, TurnClaims};
 use super::{history, progress};
 use crate::domain::node_identity::node_of;
 use crate::domain::planned_request::is_exempt;
+use crate::domain::pool_settings::DisruptionDefaults;
 use crate::domain::retention::is_retained;
 use crate::domain::{readiness, retention, stand_in};
 use crate::engine::View;
@@ -18,6 +21,7 @@ use crate::set_controller::machine_set::overshoot;
 use crate::set_controller::machine_set::scale_down::{ScaleDownChoice, scaler_time};
 use crate::set_controller::machine_set::status::{REPLICA_FAILURE, condition};
 use crate::set_controller::ownership::claim_sets;
+use crate::set_controller::roster::{Roster, RosterBasis, Rosters};
 use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::revision;
 use crate::set_controller::{SetSettings, counts, validation};
@@ -64,13 +68,14 @@ impl<'a> DeploymentSummary<'a> {
     ) -> Self {
         let (spec, store) = (&deployment.spec, view.store);
         let claim = claim_sets(deployment, store);
-        let tree = DeploymentTree::of(deployment, &claim, settings, view);
+        let rosters = &Rosters::default();
+        let tree = DeploymentTree::of(deployment, &claim, rosters, settings, view);
         let validation_error = validation::of_deployment(deployment, settings, store)
             .err()
             .or_else(|| tree.invalid_set());
         let sets = tree.sets.iter().map(|child| SetSummary {
             is_new: child.is_new(),
-            ..SetSummary::of(child.set, child.machines.clone(), settings, store)
+            ..SetSummary::of(child.set, child.roster.machines(store).collect(), settings, store)
         });
         let status = deployment.status_or_empty();
         let is_observed = status.observed_generation >= deployment.metadata.generation.unwrap_or(0)
@@ -89,7 +94,7 @@ impl<'a> DeploymentSummary<'a> {
             is_complete: is_observed && tree.is_complete(),
             has_timed_out: is_observed && reason == Some(progress::TIMED_OUT),
             progress_deadline: progress::deadline(deployment, status).filter(|_| is_timed),
-            pacing: turns::pacing(&tree, &TurnClaims::default(), settings, view),
+            pacing: turns::pacing(&tree, rosters, &TurnClaims::default(), settings, view),
             tree,
         }
     }
@@ -132,13 +137,13 @@ impl<'a> SetSummary<'a> {
     }
 
     /// The deletable machines that are too many, if the set may have `most` replicas at most.
-    pub(crate) fn scaled_away(&self, most: i32, view: View<'_>) -> Vec<&'a Machine> {
+    pub(crate) fn scaled_away(&self, most: i32, view: View<'a>) -> Vec<&'a Machine> {
         let set = self.set;
         let size = if set.is_deleting() { 0 } else { set.spec.replicas.min(most).into() };
-        let replicas = stand_in::replicas_among(&self.machines, view.store);
-        let live = replicas.into_iter().filter(|it| readiness::is_live(it));
-        let choice = ScaleDownChoice::of(set, live, &[], size, scaler_time(set), view);
-        let mut chosen = [choice.marked, choice.surplus].concat();
+        let basis = RosterBasis::of(set, None, &DisruptionDefaults::default(), view);
+        let roster = Arc::new(Roster::count(set, self.machines.iter().copied(), &basis, view));
+        let choice = ScaleDownChoice::of(&roster, |_| false, size, scaler_time(set), view.store);
+        let mut chosen = Vec::from_iter(choice.marked.iter().copied().chain(choice.surplus()));
         chosen.retain(|machine| self.deletable.iter().any(|it| it.id() == machine.id()));
         chosen
     }

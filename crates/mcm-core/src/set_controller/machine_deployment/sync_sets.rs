@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineSet};
 
+use super::step_batch::StepBatch;
 use super::tree::{ChildSet, DeploymentTree};
 use super::{DeploymentContext, hash_label, history, nodes, sizes};
 use crate::object::{Kind, Meta};
@@ -16,7 +17,8 @@ use crate::set_controller::planned::carry_out::refresh_node;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 
 /// The annotations that are never copied between a deployment and its sets.
-const NOT_COPIED: [&str; 12] = [
+const NOT_COPIED: [&str; 13] = [
+    annotation::HOLD_NEW_NODES,
     annotation::SUCCESSOR_AWAITED,
     annotation::ROLLOUT_RECORD,
     annotation::RECENT_FAILURES,
@@ -36,16 +38,26 @@ pub(super) fn is_copied(key: &str) -> bool {
 }
 
 /// Plans the writes, and stops the reconcile until none is left. An invalid set is not written.
-pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> Flow {
+pub(super) fn scale_and_update(
+    ctx: DeploymentContext<'_>,
+    batch: &mut StepBatch,
+    plan: &mut Plan,
+) -> Flow {
     let tree = ctx.tree;
     let set_counts = tree.set_counts();
-    let sizes = sizes::next(&set_counts, &tree.limits, ctx.pacing.bounds, tree.is_paused());
+    let mut sizes = sizes::next(&set_counts, &tree.limits, ctx.pacing.bounds, tree.is_paused());
+    if let Some(end) = batch.delay(&set_counts, &sizes, &tree.limits, ctx.view.now) {
+        sizes = set_counts.iter().map(|set| set.size).collect();
+        plan.requeue_at(end);
+    }
     let reached = sizes::replicas_reached(&set_counts, &sizes, &tree.limits, tree.is_paused());
     let targets =
         || tree.sets.iter().zip(sizes.iter().copied()).filter(|(child, _)| child.is_valid());
     if targets().any(|(child, size)| size < child.set.spec.replicas.into()) {
         let old = targets().filter(|(child, _)| !child.is_new());
-        let victims = old.flat_map(|(child, size)| child.kept.iter().rev().skip(size as usize));
+        let victims = old.flat_map(|(child, size)| {
+            child.choice.kept().take((child.counts.kept - size).try_into().unwrap_or(0))
+        });
         together([refresh_exemptions(ctx, victims, plan), ctx.refresh_before_disruption(plan)])?;
     }
     plan.stop_for(targets().filter_map(|(child, size)| write(ctx, child, size, reached)))
@@ -55,7 +67,7 @@ pub(super) fn scale_and_update(ctx: DeploymentContext<'_>, plan: &mut Plan) -> F
 /// pool that gates no rollout trusts the watch until it is seen to be behind, and saves the requests.
 fn refresh_exemptions<'a>(
     ctx: DeploymentContext<'a>,
-    victims: impl Iterator<Item = &'a &'a Machine>,
+    victims: impl Iterator<Item = &'a Machine>,
     plan: &mut Plan,
 ) -> Flow {
     let DeploymentContext { tree, pacing, view, .. } = ctx;
@@ -97,6 +109,7 @@ fn write(
             set.set_label(label::SCALE_UP_DISABLED, "true");
         }
         nodes::record_taints(set, ctx, child);
+        nodes::announce_hold(set, ctx, child);
         hash_label::advance(set, tree, child);
     })?;
     Some(with_scaling_event(step, tree, child.set, before, after))

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, from_value, json};
 
-use super::sizes::{self, Availability, RolloutBounds, SetCounts};
+use super::sizes::{self, RolloutBounds, SetCounts, Victims};
+use crate::set_controller::roster::Availability;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::{TemplateIdentity, suffix};
 use crate::testing::pool::{in_place, merged, rolling};
@@ -82,7 +83,10 @@ fn set_counts(text: &str, sized_for: i64, sized_for_max: i64) -> Vec<SetCounts> 
             is_latest: false,
             is_unproven: false,
             size: count("aurbx_m"),
-            kept: set.chars().filter_map(availability).collect(),
+            kept: count("aurbx"),
+            victims: Victims::new(Vec::from_iter(set.chars().filter_map(availability)).into_iter()),
+            available: count("ax"),
+            braked: count("b"),
             footprint: count("aurbx_mt") + count("m"),
             marked: count("m"),
             sized_for: Some(sized_for),

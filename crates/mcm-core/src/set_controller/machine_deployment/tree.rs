@@ -1,28 +1,28 @@
 //! A deployment with its sets and their machines, as the caches show them to one reconcile.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
-use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
+use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-use super::sizes::{Availability, SetCounts};
+use super::sizes::{SetCounts, Victims};
 use crate::domain::node_identity::node_of;
-use crate::domain::outage_record;
-use crate::domain::planned_request::is_exempt;
-use crate::domain::readiness::{self, is_live, is_selected_for_update};
+use crate::domain::readiness::is_live;
 use crate::domain::stand_in;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::counts::count;
-use crate::set_controller::machine_set::scale_down::ScaleDownChoice;
+use crate::set_controller::machine_set::scale_down::{self, ScaleDownChoice};
 use crate::set_controller::machine_set::status::has_observed_spec;
-use crate::set_controller::machine_set::{auto_preservation, scale_down};
-use crate::set_controller::ownership::{ClaimedChildren, ValidSelector};
+use crate::set_controller::ownership::{self, ClaimedChildren, ValidSelector};
 use crate::set_controller::rollout_record::RolloutRecord;
+use crate::set_controller::roster::{Availability, Concern, Counted, Roster, RosterBasis, Rosters};
 use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::{TemplateIdentity, revision};
 use crate::set_controller::{SetSettings, validation};
-use crate::store::Store;
+use crate::store::{Store, children};
 
 pub(super) struct DeploymentTree<'a> {
     pub(super) deployment: &'a MachineDeployment,
@@ -35,12 +35,12 @@ pub(super) struct DeploymentTree<'a> {
 
 pub(super) struct ChildSet<'a> {
     pub(super) set: &'a MachineSet,
-    /// The set's machines, including those that it has yet to adopt.
-    pub(super) machines: Vec<&'a Machine>,
-    /// Those machines without the stand-ins.
-    pub(super) replicas: Vec<&'a Machine>,
-    /// The replicas that the set is not about to delete, in the order of deletion.
-    pub(super) kept: Vec<&'a Machine>,
+    /// Of the set's machines, including those that it has yet to adopt.
+    pub(super) roster: Arc<Roster>,
+    /// The machines that the roster leaves to each reconcile.
+    pub(super) unusual: Vec<&'a Machine>,
+    /// Which replicas the set is about to delete, and which it keeps.
+    pub(super) choice: ScaleDownChoice<'a>,
     pub(super) counts: SetCounts,
     pub(super) is_adopting: bool,
     pub(super) validation_error: Option<String>,
@@ -50,6 +50,7 @@ impl<'a> DeploymentTree<'a> {
     pub(super) fn of(
         deployment: &'a MachineDeployment,
         claim: &ClaimedChildren<'a, MachineSet>,
+        rosters: &Rosters,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
@@ -58,7 +59,7 @@ impl<'a> DeploymentTree<'a> {
         let limits = RolloutLimits::of(spec).unwrap_or_else(|_| RolloutLimits::recreate(spec));
         let sets = claim.owned.iter().chain(&claim.adoptable);
         let mut sets: Vec<_> =
-            sets.map(|set| ChildSet::of(set, deployment, settings, view)).collect();
+            sets.map(|set| ChildSet::of(set, deployment, rosters, settings, view)).collect();
         sets.sort_by_key(|child| (child.set.created(), child.set.name()));
         let identity = TemplateIdentity::of(&spec.template);
         let mut usable = sets.iter_mut().filter(|child| child.is_valid() || child.is_active());
@@ -97,7 +98,7 @@ impl<'a> DeploymentTree<'a> {
     }
 
     pub(super) fn has_old_machines(&self) -> bool {
-        self.old_sets().any(|child| !child.machines.is_empty())
+        self.old_sets().any(ChildSet::has_machines)
     }
 
     /// Whether a rollout has to wait for a set, which may still be acting on an earlier size.
@@ -115,8 +116,7 @@ impl<'a> DeploymentTree<'a> {
         let wanted = self.deployment.spec.replicas;
         !self.old_sets().any(ChildSet::is_active)
             && self.new_set().is_some_and(|new| {
-                [count(&new.replicas, |_| true), count(&new.replicas, readiness::is_available)]
-                    == [wanted; 2]
+                [Counted::Replica, Counted::AvailableReplica].map(|it| new.count(it)) == [wanted; 2]
             })
     }
 
@@ -129,62 +129,79 @@ impl<'a> ChildSet<'a> {
     fn of(
         set: &'a MachineSet,
         deployment: &MachineDeployment,
+        rosters: &Rosters,
         settings: &SetSettings,
         view: View<'a>,
     ) -> Self {
-        let validation_error = validation::of_set(set, settings, view.store).err();
+        let store = view.store;
+        let validation_error = validation::of_set(set, settings, store).err();
         let selector = ValidSelector::of(set.spec.selector.as_ref()).ok();
-        let claim = ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
-        let is_adopting = validation_error.is_none() && !claim.adoptable.is_empty();
-        let machines = [claim.owned, claim.adoptable].concat();
+        let adoptable = ownership::adoptable::<Machine, _>(set, selector.as_ref(), store);
+        let is_adopting = validation_error.is_none() && !adoptable.is_empty();
+        // An adoption is over in a moment, so what it will give is counted afresh.
+        let roster = if adoptable.is_empty() && set.controller().is_some() {
+            rosters.of(set, &settings.disruption, view)
+        } else {
+            let basis = RosterBasis::of(set, Some(deployment), &settings.disruption, view);
+            Arc::new(Roster::count(set, children(set, store).chain(adoptable), &basis, view))
+        };
+        let unusual = roster.with_any([Concern::Unusual], store);
+        let replicas = stand_in::replicas_among(&unusual, store);
 
-        let replicas = stand_in::replicas_among(&machines, view.store);
-
-        let size = size_after_moves(set, &replicas);
+        let size = size_after_moves(set, &roster, &replicas);
         let scaler_time =
             scale_down::scaler_time(deployment).or_else(|| scale_down::scaler_time(set));
-        let staying = replicas.iter().copied().filter(|m| is_live(m) && !set.is_deleting());
-        let to_preserve = auto_preservation::chosen(set, &machines, view);
-        let ScaleDownChoice { marked, kept, .. } =
-            ScaleDownChoice::of(set, staying, &to_preserve, size, scaler_time, view);
+        let choice = match set.is_deleting() {
+            true => ScaleDownChoice::none(store),
+            false => ScaleDownChoice::of(&roster, |_| false, size, scaler_time, store),
+        };
+        let kept = |counted| i64::from(choice.kept_counts.of(counted));
 
-        let marked = i64::from(count(&marked, |_| true));
-        let all = i64::from(count(&replicas, |_| true));
+        let all = i64::from(roster.all.of(Counted::Replica));
         // Only a planned stand-in takes up surge. One for a dead machine must not hold up the rollout
         // that would repair its template.
         let surge = i64::from(count(&replicas, |machine| {
             let is_leaving = || {
-                let stand_in = stand_in::of(machine, view.store);
+                let stand_in = stand_in::of(machine, store);
                 stand_in.is_some() && !stand_in::is_awaited_for_silence(machine)
             };
             is_live(machine) && (stand_in::is_awaited_by_plan(machine) || is_leaving())
         }));
-        let stand_ins = i64::from(count(&machines, |_| true)) - all;
+        let stand_ins = i64::from(roster.all.of(Counted::Machine)) - all;
         let reported = i64::from(set.status_or_empty().replicas) - stand_ins;
-        let mut exempt = 0;
-        let availability = |machine: &&Machine| {
-            let node = node_of(view.store, machine);
-            exempt += i64::from(is_exempt(machine, node));
-            availability(machine, node)
-        };
-        let availabilities = kept.iter().map(availability).collect();
         // A set replaces a machine without waiting for it to terminate.
-        let lacking = (size - i64::from(count(&kept, |_| true))).max(0);
+        let lacking = (size - kept(Counted::Machine)).max(0);
         let number = |key| set.annotation(key).and_then(|text| text.parse::<i64>().ok());
         let counts = SetCounts {
             is_new: false,
             is_latest: false,
             is_unproven: RolloutRecord::on(set).is_some_and(|record| !record.soaked),
             size,
-            kept: availabilities,
-            exempt,
+            kept: kept(Counted::Machine),
+            available: kept(Counted::InService),
+            braked: kept(Counted::Braked),
+            exempt: kept(Counted::Exempt),
+            victims: Victims::new(choice.kept_as().map(Availability::from_counts)),
             footprint: (all + lacking).max(reported) + surge,
-            marked,
+            marked: i64::from(count(&choice.marked, |_| true)),
             sized_for: number(annotation::DESIRED_REPLICAS),
             sized_for_max: number(annotation::MAX_REPLICAS)
                 .unwrap_or(deployment.status_or_empty().replicas.into()),
         };
-        Self { set, machines, replicas, kept, counts, is_adopting, validation_error }
+        Self { set, roster, unusual, choice, counts, is_adopting, validation_error }
+    }
+
+    pub(super) fn count(&self, counted: Counted) -> i32 {
+        self.roster.all.of(counted)
+    }
+
+    pub(super) fn has_machines(&self) -> bool {
+        self.count(Counted::Machine) > 0
+    }
+
+    /// The unusual replicas that the set is not about to delete, in the order of deletion.
+    pub(super) fn kept_unusual(&self) -> Vec<&'a Machine> {
+        self.choice.kept_among(self.unusual.iter().copied())
     }
 
     pub(super) fn is_new(&self) -> bool {
@@ -197,32 +214,18 @@ impl<'a> ChildSet<'a> {
 
     /// Whether the set has machines or wants some.
     pub(super) fn is_active(&self) -> bool {
-        self.set.spec.replicas != 0 || !self.machines.is_empty()
+        self.set.spec.replicas != 0 || self.has_machines()
     }
 }
 
 /// The set's replicas, corrected for the machines that an in-place update has moved in or out.
-fn size_after_moves(set: &MachineSet, machines: &[&Machine]) -> i64 {
-    let live = count(machines, is_live);
-    let moved = count(machines, |machine| is_live(machine) && scale_down::is_just_moved(machine));
+fn size_after_moves(set: &MachineSet, roster: &Roster, unusual: &[&Machine]) -> i64 {
+    let live = roster.ranked.of(Counted::Machine);
+    let moved = count(unusual, |machine| is_live(machine) && scale_down::is_just_moved(machine));
     let (size, live) = (i64::from(set.spec.replicas), i64::from(live));
     if live >= size || set.labels().contains_key(label::SCALE_UP_DISABLED) {
         live.min(size + i64::from(moved))
     } else {
         size
-    }
-}
-
-fn availability(machine: &Machine, node: Option<&Node>) -> Availability {
-    let restored = *machine.phase() == Phase::Unset && !machine.spec.provider_id.is_empty();
-    let selected = node.is_some_and(is_selected_for_update);
-    if outage_record::is_braked(machine) {
-        Availability::Braked
-    } else if restored || selected || stand_in::goes_first(machine) {
-        Availability::Transitional
-    } else if readiness::is_available(machine) {
-        Availability::Available
-    } else {
-        Availability::Unavailable
     }
 }

@@ -13,6 +13,7 @@ use crate::domain::pool_settings::is_off;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::set_controller::ownership::claim_sets;
+use crate::set_controller::roster::Rosters;
 use crate::set_controller::{SetSettings, absent_replicas, validation};
 use crate::store::Store;
 
@@ -56,6 +57,7 @@ pub(crate) fn group_mates<'a>(
 /// The gate's answers for a deployment, with regard to its group.
 pub(super) fn pacing<'a>(
     tree: &DeploymentTree<'a>,
+    rosters: &Rosters,
     claims: &TurnClaims,
     settings: &SetSettings,
     view: View<'a>,
@@ -72,7 +74,8 @@ pub(super) fn pacing<'a>(
         if other.is_deleting() || validation::of_deployment(other, settings, view.store).is_err() {
             return false;
         }
-        let other_tree = DeploymentTree::of(other, &claim_sets(other, view.store), settings, view);
+        let other_tree =
+            DeploymentTree::of(other, &claim_sets(other, view.store), rosters, settings, view);
         let others = Pacing::of(&other_tree, None, settings, view);
         let is_earlier = other.name() < tree.deployment.name();
         // Both have begun if they were put into one group meanwhile.

@@ -35,7 +35,7 @@ pub(crate) fn chosen<'a>(
 }
 
 pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
-    let SetContext { set, selector, machines, view, .. } = ctx;
+    let SetContext { set, selector, unusual: machines, view, .. } = ctx;
     let cap = cap(set, view.store);
     let chosen = chosen(set, machines, view);
     if let Some((first, error)) = chosen.first().zip(view.failure(Verb::Patch, Kind::Machine)) {
@@ -54,7 +54,9 @@ pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
 
     let surplus = automatic::over_cap(cap, machines, view.now);
     if !surplus.is_empty()
-        && view.refresh_all(selector.scope(Kind::Machine), plan).is_continue()
+        && view
+            .catch_up(selector.scope(Kind::Machine), surplus.first().copied(), plan)
+            .is_continue()
         && policy::refresh(set, view, plan).is_continue()
     {
         plan.push(surplus.into_iter().filter_map(|machine| withdraw(machine, cap)));

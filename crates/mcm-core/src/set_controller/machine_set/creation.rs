@@ -12,14 +12,15 @@ use mcm_api::{Machine, MachineSet, duration};
 
 use super::status::ReplicaFailure;
 use super::{SetContext, overshoot};
-use crate::domain::readiness::is_live;
 use crate::domain::retention::is_retained;
 use crate::domain::stand_in;
 use crate::engine::View;
 use crate::object::time::{after, minutes};
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Event, Plan, Step, Verb};
+use crate::set_controller::counts::count;
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
+use crate::set_controller::roster::Counted;
 use crate::store::Index;
 
 const MAX_BATCH: usize = 100;
@@ -103,13 +104,13 @@ impl CreationTracker {
         ctx: SetContext<'_>,
         plan: &mut Plan,
     ) -> Option<ReplicaFailure> {
-        let SetContext { set, selector, replicas, view, .. } = ctx;
+        let SetContext { set, selector, view, .. } = ctx;
         self.find_earlier_strays(set, view);
         let find = |name: &str| view.store.get::<Machine>(name);
         self.in_doubt.retain(|name| find(name).is_none());
         self.strays.retain(|name, _| find(name).is_some_and(|m| m.controller().is_none()));
 
-        let deficit = deficit(set, replicas);
+        let deficit = deficit(ctx);
         if deficit == 0 {
             self.successes = 0;
             return None;
@@ -132,8 +133,9 @@ impl CreationTracker {
     }
 
     fn create_batch(&self, ctx: SetContext<'_>, size: usize) -> impl Iterator<Item = Step> {
-        let SetContext { set, machines, view, .. } = ctx;
-        let has_controller = machines.iter().any(|machine| has_machine_controller(machine, set));
+        let SetContext { set, roster, view, .. } = ctx;
+        // Without a machine controller, nobody would remove the finalizer from a new machine.
+        let has_controller = roster.all.of(Counted::Served) > 0;
         let random = (0..).map(move |draw| random_name(set, draw, view));
         self.in_doubt.iter().cloned().chain(random).take(size).map(move |name| {
             let event = Event::normal(set, "SuccessfulCreate", format!("Created Machine: {name}"));
@@ -170,22 +172,15 @@ impl CreationTracker {
 }
 
 /// How many machines the set lacks and may create.
-pub(super) fn deficit(set: &MachineSet, machines: &[&Machine]) -> usize {
+pub(super) fn deficit(ctx: SetContext<'_>) -> usize {
+    let SetContext { set, roster, unusual_replicas, .. } = ctx;
     if overshoot::has_label(set) || set.label(label::SCALE_UP_DISABLED).is_some() {
         return 0;
     }
     // Without surge, a planned replacement's successor waits until the old VM is gone.
     let goes_first = |it: &Machine| it.is_deleting() && stand_in::goes_first(it);
-    let present = machines.iter().filter(|machine| is_live(machine) || goes_first(machine)).count();
-    usize::try_from(set.spec.replicas).unwrap_or(0).saturating_sub(present)
-}
-
-/// Whether this machine proves that a machine controller serves the set's class. Without one,
-/// nobody would remove the finalizer from a new machine.
-fn has_machine_controller(machine: &Machine, set: &MachineSet) -> bool {
-    machine.has_finalizer(finalizer::MANAGER)
-        && !machine.spec.provider_id.is_empty()
-        && machine.spec.class.name == set.spec.template.spec.class.name
+    let present = roster.ranked.of(Counted::Machine) + count(unusual_replicas, goes_first);
+    usize::try_from(set.spec.replicas.saturating_sub(present)).unwrap_or(0)
 }
 
 fn name_prefix(set: &MachineSet) -> String {

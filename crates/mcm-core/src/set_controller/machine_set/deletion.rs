@@ -14,14 +14,14 @@ use super::stand_ins::SpentStandIns;
 use super::status::ReplicaFailure;
 use super::{SetContext, auto_preservation, scale_down};
 use crate::domain::description::says_no_stand_in_made;
-use crate::domain::disruption::{Deleter, Disruption, take_out_of_service};
+use crate::domain::disruption::{Deleter, Disruption, mark, take_out_of_service};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::preservation::protection::PreservationState;
 use crate::domain::preservation::{automatic, protection};
-use crate::domain::readiness::{is_failed, is_live};
+use crate::domain::readiness::is_failed;
 use crate::domain::retention::Reservations;
 use crate::domain::{configuration, retention};
-use crate::engine::View;
+use crate::engine::{View, marker};
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together};
 use crate::set_controller::counts::is_unhealthy_machine;
@@ -40,32 +40,30 @@ pub(super) fn delete_machines(
     reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> Option<ReplicaFailure> {
-    let SetContext { set, selector, machines, replicas, suspension, settings, view } = ctx;
-    let candidates =
-        replicas.iter().copied().filter(|m| is_live(m) && !scale_down::is_just_moved(m));
+    let SetContext { set, selector, roster, unusual, suspension, settings, view, .. } = ctx;
     let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
-    let to_preserve = auto_preservation::chosen(set, machines, view);
-    let ScaleDownChoice { mut marked, mut surplus, mut kept } =
-        ScaleDownChoice::of(set, candidates, &to_preserve, size, scaler_time, view);
+    let to_preserve = auto_preservation::chosen(set, unusual, view);
+    let choice =
+        ScaleDownChoice::of(roster, scale_down::is_just_moved, size, scaler_time, view.store);
+    let passes = |it: &&Machine| suspension.is_none() || retention::has_force_label_true(it);
+    let marked: Vec<_> = choice.marked.iter().copied().filter(passes).collect();
+    let surplus: Vec<_> = choice.surplus().filter(passes).take(MAX_BATCH).collect();
     let SpentStandIns { mut withdrawn, failed: failed_stand_ins } = SpentStandIns::of(ctx);
-    if suspension.is_some() {
-        let passes = |machine: &&Machine| retention::has_force_label_true(machine);
-        [&mut marked, &mut surplus].into_iter().for_each(|machines| machines.retain(passes));
-        withdrawn.retain(|(stand_in, _)| passes(stand_in));
-    }
+    withdrawn.retain(|(stand_in, _)| passes(stand_in));
 
     // A rollout takes every machine of an old set in the end, so only a scale-down has a choice.
     let is_old_set = !surplus.is_empty()
         && owner_of::<MachineDeployment, _>(set, view.store)
             .is_some_and(|owner| !shares_template(owner, set));
-    let has_choice = !surplus.is_empty() && !kept.is_empty() && !is_old_set;
+    let has_choice = !surplus.is_empty() && choice.kept().next().is_some() && !is_old_set;
 
     // Of the machines that the scale-down keeps, the failed ones are deleted or retained.
     let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
+    let mut kept = choice.kept_among(unusual.iter().copied());
     kept.extend(failed_stand_ins);
-    kept.retain(|machine| suspension.is_none() || retention::has_force_label_true(machine));
+    kept.retain(passes);
     kept.retain(|machine| !to_preserve.iter().any(|chosen| chosen.name() == machine.name()));
     let (to_retain, mut failed): (Vec<_>, Vec<_>) = deletable_failed(kept, backoff, view, plan)
         .into_iter()
@@ -76,7 +74,7 @@ pub(super) fn delete_machines(
     }
     let (within_cap, over_cap) = reservations.split_at_cap(set, to_retain, policy, view.store);
     over_cap.into_iter().for_each(|machine| release::await_retention(set, machine, policy, plan));
-    plan.push(release::clear_stale_annotations(machines, policy, view.store));
+    plan.push(release::clear_stale_annotations(unusual, policy, view.store));
 
     let for_autoscaler = || Disruption::new(DisruptionReason::Autoscaler, "");
     let victims: Vec<_> = (marked.iter().map(|machine| (machine, for_autoscaler())))
@@ -102,8 +100,17 @@ pub(super) fn delete_machines(
     // for automatic preservation may have come free that the cache does not show yet.
     let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
     if !surplus.is_empty() || may_preserve_more {
-        reads.push(view.refresh_all(selector.scope(Kind::Machine), plan));
-        reads.push(protection::refresh_preserve_requests(machines, view, plan));
+        // The reasons have to be written anyway, and are withdrawn if the choice changes.
+        let markers = || {
+            let deleted = victims.iter().filter(|(machine, _)| !must_retain(machine));
+            let marks =
+                deleted.filter_map(|(it, why)| mark::write(it, why, Deleter::Set, view.now));
+            let marks = Vec::from_iter(marks);
+            let first = victims.first().map(|(machine, _)| *machine).or(within_cap.first());
+            if marks.is_empty() { Vec::from_iter(first.and_then(|it| marker(*it))) } else { marks }
+        };
+        reads.push(view.catch_up_by(selector.scope(Kind::Machine), markers, plan));
+        reads.push(protection::refresh_preserve_requests(unusual, view, plan));
     }
     // The request for a stand-in may have been made again.
     reads

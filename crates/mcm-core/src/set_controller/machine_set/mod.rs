@@ -8,7 +8,7 @@ mod creation;
 mod deletion;
 pub(crate) mod failure_outcome;
 pub(super) mod overshoot;
-mod propagation;
+pub(super) mod propagation;
 pub(crate) mod recent_failures;
 mod replacement_backoff;
 pub(crate) mod scale_down;
@@ -16,7 +16,7 @@ mod stand_ins;
 pub(super) mod status;
 pub(crate) mod unowned;
 
-use std::cell::Cell;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -27,11 +27,13 @@ use self::replacement_backoff::ReplacementBackoff;
 use self::status::SetStatusInput;
 use super::counts::is_unhealthy_machine;
 use super::metrics::RECENT_FAILURES;
-use super::ownership::{ClaimedChildren, ValidSelector};
+use super::ownership::{self, ValidSelector};
 use super::planned::carry_out::PodChecks;
 use super::retention::release;
 use super::rollout_record::RolloutRecord;
+use super::roster::{Concern, Counted, Roster};
 use super::status_throttle::StatusThrottle;
+use super::teardown::ChildrenLeft;
 use super::{SetSettings, policy, teardown, validation};
 use crate::domain::disruption::Disruption;
 use crate::domain::retention::{self, Reservations, is_deleted_in_foreground, is_leaving};
@@ -40,7 +42,7 @@ use crate::domain::{near_miss, stand_in};
 use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Flow, Plan, Request, Sample, Verb};
-use crate::store::{children, deployment_name, owner_of};
+use crate::store::{deployment_name, owner_of};
 
 /// What the controller keeps in memory about one set. A restart loses it.
 #[derive(Default)]
@@ -82,9 +84,11 @@ impl SetState {
 struct SetContext<'a> {
     set: &'a MachineSet,
     selector: &'a ValidSelector<'a>,
-    machines: &'a [&'a Machine],
-    /// The machines without the stand-ins.
-    replicas: &'a [&'a Machine],
+    roster: &'a Arc<Roster>,
+    /// The machines that the roster leaves to each reconcile.
+    unusual: &'a [&'a Machine],
+    /// Those without the stand-ins.
+    unusual_replicas: &'a [&'a Machine],
     suspension: Option<Suspension>,
     settings: &'a SetSettings,
     view: View<'a>,
@@ -92,6 +96,7 @@ struct SetContext<'a> {
 
 pub(super) fn reconcile(
     set: &MachineSet,
+    roster: &Arc<Roster>,
     state: &mut SetState,
     reservations: &mut Reservations,
     settings: &SetSettings,
@@ -107,45 +112,43 @@ pub(super) fn reconcile(
     let failures = recent_failures::on(set, view.now).len() as f64;
     state.gauges = vec![RECENT_FAILURES.sample(&[set.name(), view.store.namespace()], failures)];
     if suspension.is_some() {
-        plan.push(Suspension::marks(&Vec::from_iter(children(set, view.store)), view));
+        let machines = roster.with_any([Concern::Deleting, Concern::Unselected], view.store);
+        plan.push(Suspension::marks(&machines, view));
     }
     let validity = validation::of_set(set, settings, view.store);
     if set.is_deleting() {
-        return reconcile_deletion(set, validity.is_ok(), state, settings, view, plan);
+        return reconcile_deletion(set, roster, validity.is_ok(), state, settings, view, plan);
     }
     let selector = match validity {
         Ok(selector) => selector,
         Err(problem) => return plan.report(validation::invalid_spec_event(set, &problem)),
     };
 
-    let claim = ClaimedChildren::<Machine>::of(set, Some(&selector), view.store);
-    let (selector, machines) = (&selector, &claim.owned[..]);
-    let replicas = &stand_in::replicas_among(machines, view.store);
-    let ctx = SetContext { set, selector, machines, replicas, suspension, settings, view };
-    let input = if take_ownership(ctx, &claim, &mut state.creations, plan).is_continue() {
+    let (selector, unusual) = (&selector, &roster.with_any([Concern::Unusual], view.store));
+    let unusual_replicas = &stand_in::replicas_among(unusual, view.store);
+    let ctx =
+        SetContext { set, selector, roster, unusual, unusual_replicas, suspension, settings, view };
+    let input = if take_ownership(ctx, &mut state.creations, plan).is_continue() {
         manage_machines(ctx, state, reservations, plan)
     } else {
         SetStatusInput { failure: None, freeze: FreezeDecision::Unchanged, busy: true }
     };
-    status::update(set, ctx.machines, &input, &mut state.throttle, view, plan);
+    status::update(set, roster, &input, &mut state.throttle, view, plan);
 }
 
 /// Adds the finalizer, then adopts and releases machines. Until then the set's count of machines is
 /// not safe to act on.
-fn take_ownership(
-    ctx: SetContext<'_>,
-    claim: &ClaimedChildren<'_, Machine>,
-    creations: &mut CreationTracker,
-    plan: &mut Plan,
-) -> Flow {
-    let SetContext { set, selector, view, .. } = ctx;
-    creations.note_strays(set, &claim.unselected, view.now);
+fn take_ownership(ctx: SetContext<'_>, creations: &mut CreationTracker, plan: &mut Plan) -> Flow {
+    let SetContext { set, selector, roster, view, .. } = ctx;
+    let unselected = roster.with_any([Concern::Unselected], view.store);
+    creations.note_strays(set, &unselected, view.now);
     let finalizer = teardown::ensure_finalizer(set, selector.scope(Kind::Machine), view, plan);
     // The finalizer's write follows a live list, which the first creation then need not repeat.
     creations.has_listed |=
         finalizer.is_break() && plan.steps.iter().any(|step| !step.request().is_read());
     finalizer?;
-    claim.adopt_and_release(set, view, plan)
+    let adoptable = ownership::adoptable(set, Some(selector), view.store);
+    ownership::adopt_and_release(set, &adoptable, &unselected, view, plan)
 }
 
 /// No stage here stops another, so that failing creations hold up no deletion, nor the reverse.
@@ -155,18 +158,20 @@ fn manage_machines(
     reservations: &mut Reservations,
     plan: &mut Plan,
 ) -> SetStatusInput {
-    let SetContext { set, selector, machines, replicas, suspension, view, .. } = ctx;
+    let SetContext { set, selector, roster, unusual, suspension, view, .. } = ctx;
     let freeze = state.overshoot.check(ctx, plan);
     let is_frozen = matches!(freeze, FreezeDecision::Freeze(_));
-    state.backoff.observe(replicas, view.now);
+    state.backoff.observe(ctx);
     auto_preservation::sync(ctx, plan);
     // A rollout's failure is counted before the machine goes, or a restart could miss it.
     let record = RolloutRecord::on(set).filter(|record| !record.ended);
     let exists = |name: &str| view.store.get::<Machine>(name).is_some();
-    let counted =
-        record.and_then(|it| RolloutRecord::write(Some(&it.counting(machines, exists)), set));
+    let counted = record.and_then(|record| {
+        let unhealthy = roster.with_any([Concern::HasBeenUnhealthy], view.store);
+        RolloutRecord::write(Some(&record.counting(&unhealthy, exists)), set)
+    });
     let is_counted = plan.stop_for(counted).is_continue();
-    recent_failures::record(set, machines, view.now, plan);
+    recent_failures::record(set, unusual, view.now, plan);
     let delete_failure = is_counted
         .then(|| deletion::delete_machines(ctx, &state.backoff, reservations, plan))
         .flatten();
@@ -177,19 +182,20 @@ fn manage_machines(
         unowned::replace_as_planned(ctx, &mut state.pod_checks, plan);
     }
     // A machine that is to be retained leaves once its replacement exists, or cannot be created.
-    if is_frozen || create_failure.is_some() || creation::deficit(set, replicas) == 0 {
-        let leaving = machines.iter().filter(|machine| is_leaving(machine) && suspension.is_none());
+    if is_frozen || create_failure.is_some() || creation::deficit(ctx) == 0 {
+        let leaving = unusual.iter().filter(|machine| is_leaving(machine) && suspension.is_none());
         plan.push(leaving.filter_map(|machine| release::release(set, machine)));
     }
     let busy = !plan.steps.is_empty();
     plan.push(overshoot::sync_label(set, &freeze));
-    plan.push(propagation::writes(set, machines, view.store));
+    plan.push(propagation::writes(set, roster, view.store));
     SetStatusInput { failure: create_failure.or(delete_failure), freeze, busy }
 }
 
 /// Deletes the machines of a deleted set, except those that must be retained.
 fn reconcile_deletion(
     set: &MachineSet,
+    roster: &Roster,
     is_valid: bool,
     state: &mut SetState,
     settings: &SetSettings,
@@ -200,44 +206,46 @@ fn reconcile_deletion(
     if teardown::check_cascade::<_, Machine>(set, selector.as_ref(), view, plan).is_break() {
         return;
     }
-    let ClaimedChildren { owned: mut machines, unselected, .. } =
-        ClaimedChildren::<Machine>::of(set, selector.as_ref(), view.store);
     let policy = settings.retention().for_set(set, view.store);
     let must_retain = |machine: &Machine| retention::must_retain(machine, policy, view.store);
     // The garbage collector goes by the owner reference, whatever the selector says.
-    machines.extend(unselected.into_iter().filter(|machine| must_retain(machine)));
+    let mut retained =
+        roster.with_any([Concern::Failing, Concern::Unusual, Concern::Unselected], view.store);
+    retained.retain(|machine| must_retain(machine));
     // Release without a live read: in a foreground deletion, this races the garbage collector.
-    let retained = machines.iter().filter(|machine| must_retain(machine));
     let deployment = owner_of::<MachineDeployment, _>(set, view.store);
     let in_foreground =
         is_deleted_in_foreground(set) || deployment.is_some_and(is_deleted_in_foreground);
     let cascade_mark = in_foreground.then_some(view.now);
-    plan.push(
-        retained.filter_map(|machine| release::release_with_mark(set, machine, cascade_mark)),
-    );
+    plan.push(retained.iter().filter_map(|it| release::release_with_mark(set, it, cascade_mark)));
     let is_unhealthy = |machine: &Machine| is_unhealthy_machine(machine, view.store);
-    let is_refreshed =
-        machines.iter().any(|machine| is_unhealthy(machine) && !must_retain(machine))
-            && policy::refresh(set, view, plan).is_continue();
-    let (disruption, batch) = (Disruption::with_set(set), Cell::new(0));
-    let delete = |machine: &Machine| {
-        let may_delete = !must_retain(machine)
+    let is_refreshed = roster.with(Concern::Failing, view.store).any(|it| !must_retain(it))
+        && policy::refresh(set, view, plan).is_continue();
+    let may_delete = |machine: &&Machine| {
+        !must_retain(machine)
             && (is_refreshed || !is_unhealthy(machine))
-            && Suspension::of_machine(machine, view).is_none();
-        // Each deletion should follow its mark soon, however large the set is.
-        batch.set(batch.get() + usize::from(may_delete));
-        (may_delete && batch.get() <= deletion::MAX_BATCH)
-            .then(|| deletion::delete(set, machine, &disruption, view.now))
+            && Suspension::of_machine(machine, view).is_none()
+    };
+    let disruption = Disruption::with_set(set);
+    let batch =
+        roster.with(Concern::Undeleted, view.store).filter(may_delete).take(deletion::MAX_BATCH);
+    let deletions = batch.map(|machine| {
+        // The deleted set tells the reason, so it needs no mark.
+        deletion::delete(set, machine, &disruption, view.now).prepared_by(None)
+    });
+    let left = ChildrenLeft {
+        any: roster.all.of(Counted::Machine) > 0 || !retained.is_empty(),
+        any_undeleted: roster.has(Concern::Undeleted),
     };
     // Under `Retain`, list all machines before the finalizer goes: one outside the selector may
     // have failed since the cache last saw it.
     let listed = selector.as_ref().filter(|_| !policy.retains);
-    teardown::delete_children(set, listed, &machines, delete, view, plan);
+    teardown::delete_children::<_, Machine>(set, listed, left, deletions, view, plan);
     let busy = !plan.steps.is_empty();
     let failure = if busy { deletion::report_failure(set, view, plan) } else { None };
     if is_valid {
-        plan.push(propagation::writes(set, &machines, view.store));
+        plan.push(propagation::writes(set, roster, view.store));
     }
     let input = SetStatusInput { failure, freeze: FreezeDecision::Unchanged, busy };
-    status::update(set, &machines, &input, &mut state.throttle, view, plan);
+    status::update(set, roster, &input, &mut state.throttle, view, plan);
 }

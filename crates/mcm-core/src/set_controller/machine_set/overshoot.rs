@@ -1,7 +1,8 @@
 //! Freezes a set that has far more machines than it should. A frozen set creates none, so that a
 //! fault cannot create VMs without limit.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::Resource;
@@ -18,6 +19,7 @@ use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
 use crate::set_controller::SetSettings;
 use crate::set_controller::counts::{count, is_terminating_after_failure};
+use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::any_surge;
 use crate::store::{Store, owner_of};
 
@@ -52,18 +54,28 @@ pub(super) struct OvershootTracker {
     scaling_down: i64,
     /// After a manual unfreeze: until when, and up to how many machines, the set stays unfrozen.
     manual_unfreeze: Option<(Timestamp, i64)>,
-    /// The UIDs of the machines that joined and then failed. A deletion overwrites both facts in
-    /// the Machine's status.
-    failed_after_join: BTreeSet<String>,
+    /// The UIDs of the machines that joined and then failed, by name. A deletion overwrites both
+    /// facts in the Machine's status.
+    failed_after_join: BTreeMap<String, String>,
+}
+
+struct MachineCounts {
+    all: i64,
+    live: i64,
 }
 
 impl OvershootTracker {
     pub(super) fn check(&mut self, ctx: SetContext<'_>, plan: &mut Plan) -> FreezeDecision {
-        let SetContext { set, replicas, settings, view, .. } = ctx;
-        let mut machines = self.without_failed_after_join(replicas, view.store);
+        let SetContext { set, roster, settings, view, .. } = ctx;
+        let judged = self.machines_to_judge(ctx);
+        let others = MachineCounts {
+            all: (roster.all.of(Counted::Replica) - count(&judged, |_| true)).into(),
+            live: (roster.ranked.of(Counted::Machine) - count(&judged, is_live)).into(),
+        };
+        let mut machines = self.without_failed_after_join(&judged, view.store);
         // The surge bounds the machines that drain after a planned replacement.
         machines.retain(|machine| !machine.is_deleting() || PlannedMark::on(machine).is_none());
-        let count = self.count(set, &machines, settings);
+        let count = self.count(set, &machines, others, settings);
         if set.annotation(annotation::UNFREEZE).is_some() {
             self.manual_unfreeze = Some((after(view.now, settings.overshoot_period), count));
             return FreezeDecision::Unfreeze;
@@ -86,6 +98,22 @@ impl OvershootTracker {
         ))
     }
 
+    /// The replicas that may not count against the limit. The first check looks at all.
+    fn machines_to_judge<'a>(&self, ctx: SetContext<'a>) -> Vec<&'a Machine> {
+        let SetContext { roster, unusual_replicas, view, .. } = ctx;
+        let is_replica = |machine: &&Machine| roster.is_counted(machine, Counted::Replica);
+        if self.size.is_none() {
+            return roster.machines(view.store).filter(is_replica).collect();
+        }
+        let failed = self.failed_after_join.keys().filter_map(|it| view.store.get::<Machine>(it));
+        let usual = failed.map(Arc::as_ref).filter(|it| !roster.concerns(it, Concern::Unusual));
+        usual.filter(is_replica).chain(unusual_replicas.iter().copied()).collect()
+    }
+
+    fn has_failed_after_join(&self, machine: &Machine) -> bool {
+        self.failed_after_join.get(machine.name()).is_some_and(|uid| uid == machine.id())
+    }
+
     /// Leaves out the machines that are being replaced after they had joined. The machine
     /// controller limits how fast those fail, so their replacement cannot run away.
     fn without_failed_after_join<'a>(
@@ -99,24 +127,31 @@ impl OvershootTracker {
                 return has_joined(machine, node());
             }
             machine.is_deleting()
-                && (self.failed_after_join.contains(machine.id())
+                && (self.has_failed_after_join(machine)
                     || (machine.annotation(annotation::JOIN_DURATION).is_some()
                         && node().is_some_and(is_terminating_after_failure)))
         };
-        self.failed_after_join =
-            machines.iter().filter(failed_after_join).map(|m| m.id().to_owned()).collect();
-        let is_replaced = |m: &Machine| {
-            is_leaving(m) || (m.is_deleting() && self.failed_after_join.contains(m.id()))
-        };
+        let failed = machines.iter().filter(failed_after_join);
+        self.failed_after_join = failed.map(|it| (it.name().into(), it.id().into())).collect();
+        let is_replaced =
+            |m: &Machine| is_leaving(m) || (m.is_deleting() && self.has_failed_after_join(m));
         machines.iter().copied().filter(|machine| !is_replaced(machine)).collect()
     }
 
     /// The machines that count against the limit: all but those of an ordinary scale-down.
-    fn count(&mut self, set: &MachineSet, machines: &[&Machine], settings: &SetSettings) -> i64 {
+    /// `others` are the replicas that needed no judgement.
+    fn count(
+        &mut self,
+        set: &MachineSet,
+        machines: &[&Machine],
+        others: MachineCounts,
+        settings: &SetSettings,
+    ) -> i64 {
         let scaler_time = scale_down::scaler_time(set);
         let unmarked = |machine: &Machine| !scale_down::is_marked(machine, scaler_time);
-        let all = i64::from(count(machines, unmarked));
-        let live = i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
+        let all = others.all + i64::from(count(machines, unmarked));
+        let live = others.live
+            + i64::from(count(machines, |machine| unmarked(machine) && is_live(machine)));
         let size = i64::from(set.spec.replicas);
         let leaving = all - live.min(size);
         self.scaling_down = match self.size.replace(size) {
@@ -138,11 +173,14 @@ impl OvershootTracker {
 /// scale-down would raise the limit with each restart, so it discounts only the unreplaced ones.
 fn replaced(machines: &[&Machine]) -> i64 {
     let mut deletions: Vec<_> = machines.iter().filter_map(|machine| machine.deleted()).collect();
-    let mut creations: Vec<_> = machines.iter().map(|machine| machine.created()).collect();
+    let mut lives: Vec<_> = machines.iter().map(|it| (it.created(), it.deleted())).collect();
     deletions.sort();
-    creations.sort();
-    let mut creations = creations.into_iter();
-    deletions.into_iter().map(|deleted| i64::from(creations.any(|made| made >= deleted))).sum()
+    lives.sort();
+    let mut lives = lives.into_iter();
+    // Times have whole seconds: a machine that came and went in one is no successor, least of all its own.
+    let mut has_successor =
+        |at| lives.any(|(made, gone)| made >= at && gone.is_none_or(|it| it > at));
+    deletions.into_iter().map(|deleted| i64::from(has_successor(deleted))).sum()
 }
 
 /// How many terminating machines are neither failed creations nor successors of one that still

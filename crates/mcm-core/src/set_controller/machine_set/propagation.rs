@@ -1,18 +1,26 @@
 //! Copies the settings that change without a rollout from a set's template to its machines.
 
 use mcm_api::keys::annotation;
-use mcm_api::{Machine, MachineSet, duration};
+use mcm_api::{ClassRef, Machine, MachineConfiguration, MachineSet, MachineSpec, duration};
 
 use crate::domain::conditions::{self, update_reason};
 use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::object::Meta;
 use crate::plan::Step;
+use crate::set_controller::roster::{Concern, Roster};
 use crate::store::{Store, deployment_name};
 
-pub(super) fn writes(set: &MachineSet, machines: &[&Machine], store: &Store) -> Vec<Step> {
-    let readable = machines.iter().filter(|machine| store.decode_error(**machine).is_none());
-    readable.filter_map(|machine| write(set, machine, store)).collect()
+pub(super) fn writes(set: &MachineSet, roster: &Roster, store: &Store) -> Vec<Step> {
+    let write = |machine| {
+        let wanted = WantedSpec::of(set, machine, store)?;
+        Step::edit(machine, |machine| wanted.put_on(machine))
+    };
+    roster.with(Concern::Outdated, store).filter_map(write).collect()
+}
+
+pub(crate) fn is_outdated(set: &MachineSet, machine: &Machine, store: &Store) -> bool {
+    WantedSpec::of(set, machine, store).is_some()
 }
 
 /// Whether an in-place update has moved the machine to this set. Earlier releases, and Gardener's
@@ -29,31 +37,46 @@ fn was_moved_in_place(machine: &Machine, set: &MachineSet, store: &Store) -> boo
     is_from_sibling || on_node.or(update_reason(&machine.status_or_empty().conditions)).is_some()
 }
 
-fn write(set: &MachineSet, machine: &Machine, store: &Store) -> Option<Step> {
-    let (template, own) = (&set.spec.template.spec, &machine.spec);
-    let has_old_class =
-        own.class.name != template.class.name && was_moved_in_place(machine, set, store);
-    let source = if is_live(machine) && !is_failed(machine) { template } else { own };
-    let mut configuration = source.configuration.clone();
-    let timeout = machine.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
-    if timeout.is_some_and(|timeout| duration::parse(timeout).is_ok()) {
-        configuration.creation_timeout.clone_from(&own.configuration.creation_timeout);
-    }
-    if !has_old_class
-        && own.class.kind == template.class.kind
-        && own.node_template == source.node_template
-        && own.configuration == configuration
-    {
-        return None;
-    }
-    Step::edit(machine, |machine| {
-        if has_old_class {
-            machine.spec.class.clone_from(&template.class);
+/// What a machine's spec should have of its set's template.
+struct WantedSpec<'a> {
+    /// `None` leaves the class as it is, but for its kind.
+    class: Option<&'a ClassRef>,
+    class_kind: &'a str,
+    source: &'a MachineSpec,
+    configuration: MachineConfiguration,
+}
+
+impl<'a> WantedSpec<'a> {
+    /// `None` if the machine has all of it, or cannot be read.
+    fn of(set: &'a MachineSet, machine: &'a Machine, store: &Store) -> Option<Self> {
+        let (template, own) = (&set.spec.template.spec, &machine.spec);
+        let has_old_class =
+            own.class.name != template.class.name && was_moved_in_place(machine, set, store);
+        let source = if is_live(machine) && !is_failed(machine) { template } else { own };
+        let mut configuration = source.configuration.clone();
+        let timeout = machine.annotation(annotation::EFFECTIVE_CREATION_TIMEOUT);
+        if timeout.is_some_and(|timeout| duration::parse(timeout).is_ok()) {
+            configuration.creation_timeout.clone_from(&own.configuration.creation_timeout);
         }
-        machine.spec.class.kind.clone_from(&template.class.kind);
-        machine.spec.node_template.clone_from(&source.node_template);
-        if machine.spec.configuration != configuration {
-            machine.spec.configuration = configuration;
+        let is_current = !has_old_class
+            && own.class.kind == template.class.kind
+            && own.node_template == source.node_template
+            && own.configuration == configuration;
+        let class = has_old_class.then_some(&template.class);
+        (!is_current && store.decode_error(machine).is_none()).then_some(Self {
+            class,
+            class_kind: &template.class.kind,
+            source,
+            configuration,
+        })
+    }
+
+    fn put_on(self, machine: &mut Machine) {
+        self.class.into_iter().for_each(|class| machine.spec.class.clone_from(class));
+        self.class_kind.clone_into(&mut machine.spec.class.kind);
+        machine.spec.node_template.clone_from(&self.source.node_template);
+        if machine.spec.configuration != self.configuration {
+            machine.spec.configuration = self.configuration;
         }
-    })
+    }
 }

@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use mcm_api::keys::annotation::RETRY;
 use mcm_api::{Machine, OperationType};
 
-use crate::domain::node_identity::has_joined;
-use crate::domain::readiness::{is_available, is_failed};
+use super::SetContext;
+use crate::domain::readiness::is_failed;
 use crate::object::Meta;
 use crate::object::time::{Backoff, after, minutes, seconds};
+use crate::set_controller::roster::{Concern, Counted};
 
 const DELAY: Backoff = Backoff { first: seconds(5), limit: minutes(3) };
 
@@ -35,11 +36,17 @@ struct DelayedDeletion {
 }
 
 impl ReplacementBackoff {
-    pub(super) fn observe(&mut self, machines: &[&Machine], now: Timestamp) {
-        if machines.iter().any(|m| is_available(m) && self.joining.contains(m.name())) {
+    pub(super) fn observe(&mut self, ctx: SetContext<'_>) {
+        let SetContext { roster, unusual_replicas, view, .. } = ctx;
+        let mut joining = self.joining.iter().filter_map(|name| view.store.get::<Machine>(name));
+        if joining.any(|machine| roster.is_counted(machine, Counted::AvailableReplica)) {
             *self = Self::default();
         }
-        let unjoined = || machines.iter().filter(|m| !is_available(m) && !has_joined(m, None));
+        // Until a creation fails, there is no back-off that a join could reset.
+        if self.rounds == 0 && !unusual_replicas.iter().any(|it| failed_in_creation(it)) {
+            return self.joining.clear();
+        }
+        let (now, unjoined) = (view.now, || roster.with(Concern::Unjoined, view.store));
         self.joining = unjoined().map(|machine| machine.name().to_owned()).collect();
         self.due.retain(|name, _| self.joining.contains(name));
         for machine in unjoined().filter(|machine| failed_in_creation(machine)) {

@@ -1,155 +1,131 @@
 //! Picks the victims of a scale-down.
 //!
-//! Machines that the autoscaler has marked go whatever the replicas are. The others are sorted by
-//! [`DeletionRank`], and the lowest go until `spec.replicas` are left. The set deletes by this
-//! choice, and its deployment uses the same one to foresee what a smaller set would lose.
+//! Machines that the autoscaler has marked go whatever the replicas are. The others go in the order
+//! of their [`DeletionRank`], until `spec.replicas` are left. The set deletes by this choice, and its
+//! deployment uses the same one to foresee what a smaller set would lose.
 
-use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
+use mcm_api::Machine;
 use mcm_api::keys::{annotation, label, value};
-use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 
-use crate::domain::node_identity::node_of;
-use crate::domain::planned_request;
-use crate::domain::preservation::protection::{self, PreservationState};
-use crate::domain::readiness::is_selected_for_update;
-use crate::domain::stand_in::{self, PAIR_PRIORITY};
-use crate::engine::View;
 use crate::object::Meta;
-use crate::object::field_managers::{has_our_hold, is_applied_by_others};
-use crate::set_controller::template::shares_template;
-use crate::store::owner_of;
+use crate::set_controller::roster::rank::DeletionRank;
+use crate::set_controller::roster::{Concern, Counted, CountedAs, Roster, Tally};
+use crate::store::Store;
 
 pub(crate) const MARKED_PRIORITY: &str = "1";
-const DEFAULT_PRIORITY: i64 = 3;
 
-/// A set's live machines, split by what a given size does to them. Each list is in the order of
-/// deletion.
+/// A set's live replicas, split by what a given size does to them. Each part comes in the order of
+/// deletion, and only as many of its machines are read as are asked for.
 pub(crate) struct ScaleDownChoice<'a> {
     /// To be deleted because the autoscaler has marked them.
     pub(crate) marked: Vec<&'a Machine>,
-    /// To be deleted because the set is too large.
-    pub(crate) surplus: Vec<&'a Machine>,
-    pub(crate) kept: Vec<&'a Machine>,
+    /// How many are to be deleted because the set is too large.
+    pub(crate) surplus_count: usize,
+    pub(crate) kept_counts: Tally,
+    first_kept: Option<Arc<DeletionRank>>,
+    candidates: Candidates,
+    store: &'a Store,
+}
+
+/// The roster's order, without the machines that are marked or left out.
+#[derive(Clone)]
+struct Candidates {
+    roster: Arc<Roster>,
+    skipped: Rc<BTreeSet<Arc<DeletionRank>>>,
+}
+
+type Candidate = (Arc<DeletionRank>, CountedAs);
+
+impl Candidates {
+    fn from(&self, start: Bound<&DeletionRank>) -> impl Iterator<Item = Candidate> {
+        let ranks = self.roster.order().range::<DeletionRank, _>((start, Bound::Unbounded));
+        let candidates = ranks.filter(|(rank, _)| !self.skipped.contains(*rank));
+        candidates.map(|(rank, counted)| (rank.clone(), *counted))
+    }
 }
 
 impl<'a> ScaleDownChoice<'a> {
     /// Marked machines count towards the scale-down, so that no other machine goes with them. Those
-    /// in `to_preserve` rank as preserved already.
+    /// that are `left_out` are in no part, and must be unusual ones.
     pub(crate) fn of(
-        set: &MachineSet,
-        machines: impl Iterator<Item = &'a Machine>,
-        to_preserve: &[&Machine],
+        roster: &Arc<Roster>,
+        is_left_out: impl Fn(&Machine) -> bool,
         size: i64,
         scaler_time: Option<Timestamp>,
-        view: View<'_>,
+        store: &'a Store,
     ) -> Self {
-        let mut machines: Vec<_> = machines.collect();
-        let is_old_set = LazyCell::new(|| {
-            let deployment = owner_of::<MachineDeployment, _>(set, view.store);
-            deployment.is_some_and(|deployment| !shares_template(deployment, set))
-        });
-        machines.sort_by_cached_key(|machine| {
-            let is_to_preserve = to_preserve.iter().any(|chosen| chosen.name() == machine.name());
-            let mut rank = rank(machine, set, is_to_preserve, view);
-            rank.is_exempt_from_rollout = rank.is_exempt_from_rollout && *is_old_set;
-            rank
-        });
-        let (marked, mut surplus): (_, Vec<_>) =
-            machines.into_iter().partition(|machine| is_marked(machine, scaler_time));
-        let kept = surplus.split_off(surplus.len().saturating_sub(size.try_into().unwrap_or(0)));
-        Self { marked, surplus, kept }
+        let unusual = roster.with(Concern::Unusual, store);
+        let skipped = unusual.filter(|it| is_left_out(it) || is_marked(it, scaler_time));
+        let mut marked = in_order(roster, skipped);
+        let skipped = marked.iter().filter_map(|it| roster.rank_of(it).cloned());
+        let candidates = Candidates { roster: roster.clone(), skipped: Rc::new(skipped.collect()) };
+        marked.retain(|machine| !is_left_out(machine));
+
+        let mut kept_counts = roster.ranked;
+        let skipped = candidates.skipped.iter().filter_map(|rank| roster.order().get(rank));
+        skipped.for_each(|counted| kept_counts.add(*counted, -1));
+        let excess = i64::from(kept_counts.of(Counted::Machine)) - size.max(0);
+        let surplus_count = usize::try_from(excess).unwrap_or(0);
+        let first_kept = {
+            let mut order = candidates.from(Bound::Unbounded);
+            order.by_ref().take(surplus_count).for_each(|(_, it)| kept_counts.add(it, -1));
+            order.next().map(|(rank, _)| rank)
+        };
+        Self { marked, surplus_count, kept_counts, first_kept, candidates, store }
+    }
+
+    /// The choice of a set that is being deleted, which neither keeps nor scales down a machine.
+    pub(crate) fn none(store: &'a Store) -> Self {
+        Self::of(&Arc::default(), |_| false, 0, None, store)
+    }
+
+    pub(crate) fn surplus(&self) -> impl Iterator<Item = &'a Machine> {
+        let surplus = self.candidates.from(Bound::Unbounded).take(self.surplus_count);
+        surplus.filter_map(|(rank, _)| self.machine(&rank))
+    }
+
+    pub(crate) fn kept(&self) -> impl Iterator<Item = &'a Machine> {
+        let kept = self.first_kept.iter().flat_map(|it| self.candidates.from(Bound::Included(it)));
+        kept.filter_map(|(rank, _)| self.machine(&rank))
+    }
+
+    /// What each kept machine counts as. The iterator may outlive the choice.
+    pub(crate) fn kept_as(&self) -> impl Iterator<Item = CountedAs> + use<> {
+        let candidates = self.candidates.clone();
+        let first =
+            self.first_kept.as_ref().and_then(|it| candidates.from(Bound::Included(it)).next());
+        let next = move |(rank, _): &Candidate| candidates.from(Bound::Excluded(rank)).next();
+        std::iter::successors(first, next).map(|(_, counted)| counted)
+    }
+
+    pub(crate) fn keeps(&self, machine: &Machine) -> bool {
+        let ranks = self.candidates.roster.rank_of(machine).zip(self.first_kept.as_ref());
+        ranks.is_some_and(|(rank, first)| rank >= first && !self.candidates.skipped.contains(rank))
+    }
+
+    pub(crate) fn kept_among(
+        &self,
+        machines: impl IntoIterator<Item = &'a Machine>,
+    ) -> Vec<&'a Machine> {
+        in_order(&self.candidates.roster, machines.into_iter().filter(|it| self.keeps(it)))
+    }
+
+    fn machine(&self, rank: &DeletionRank) -> Option<&'a Machine> {
+        self.store.get::<Machine>(&rank.name).map(Arc::as_ref)
     }
 }
 
-/// The order of deletion: the lowest rank goes first. The fields are compared from top to bottom,
-/// so their order is the policy.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct DeletionRank<'a> {
-    /// In an old set, `do-not-disrupt` ranks last, so that the rollout can take all the others.
-    is_exempt_from_rollout: bool,
-    /// A Machine that cannot be decoded might be preserved or healthy, so it goes last.
-    is_unreadable: bool,
-    /// `None` is a machine that is not preserved, and goes before every preserved one.
-    preservation: Option<PreservationRank>,
-    /// The priority annotation. The autoscaler sets 1, the machines of a pair have 2, and the default
-    /// is 3.
-    priority: i64,
-    /// When the autoscaler marked the machine. An unmarked one has the latest possible time.
-    marked_at: Timestamp,
-    /// By phase, from 0 up to 6 for `Running`, so that the least useful machine goes first.
-    health: u8,
-    /// The machine has `do-not-disrupt`, or someone else keeps the autoscaler from its Node.
-    is_held: bool,
-    /// A machine that asks for its replacement goes before those that do not.
-    is_wanted: bool,
-    /// The older machine goes first.
-    created: Timestamp,
-    /// Breaks ties, so that a set and its deployment always agree on the next victim.
-    name: &'a str,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct PreservationRank {
-    /// A person's request that has not expired outlasts automatic preservation.
-    is_requested: bool,
-    /// The preservation that ends sooner goes first.
-    state: PreservationState,
-}
-
-fn rank<'a>(
-    machine: &'a Machine,
-    set: &MachineSet,
-    is_to_preserve: bool,
-    view: View<'_>,
-) -> DeletionRank<'a> {
-    let node = node_of(view.store, machine);
-    let state = protection::state_of(machine, node, view.now);
-    let preservation =
-        state.or(is_to_preserve.then_some(PreservationState::Pending)).map(|state| {
-            let is_automatic = is_to_preserve || protection::is_automatic(machine);
-            PreservationRank {
-                is_requested: state != PreservationState::Expired && !is_automatic,
-                state,
-            }
-        });
-    let priority = machine.annotation(annotation::PRIORITY).and_then(|text| text.parse().ok());
-    let health = match machine.phase() {
-        // The machine is being drained for an in-place update, and its phase will soon say so.
-        _ if node.is_some_and(is_selected_for_update) => 0,
-        Phase::Failed => 1,
-        Phase::CrashLoopBackOff => 2,
-        Phase::Unknown => 3,
-        Phase::Pending => 4,
-        Phase::Available => 5,
-        Phase::Running => 6,
-        _ => 0,
-    };
-    let priority = priority.unwrap_or(DEFAULT_PRIORITY);
-    let is_exempt = planned_request::is_exempt(machine, node);
-    let is_held_by_others = |node: &Node| {
-        node.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true")
-            && (!has_our_hold(node) || is_applied_by_others(node))
-    };
-    DeletionRank {
-        is_exempt_from_rollout: is_exempt,
-        is_unreadable: view.store.decode_error(machine).is_some(),
-        preservation,
-        priority: if stand_in::is_awaited(machine) {
-            priority.min(PAIR_PRIORITY)
-        } else {
-            priority
-        },
-        marked_at: marked_at(machine).unwrap_or(Timestamp::MAX),
-        health,
-        is_held: is_exempt || node.is_some_and(is_held_by_others),
-        is_wanted: planned_request::replace_value(machine, node, &set.spec.template).is_none(),
-        created: machine.created(),
-        name: machine.name(),
-    }
+/// The live replicas among the machines, each once, in the order of deletion.
+fn in_order<'a>(roster: &Roster, machines: impl Iterator<Item = &'a Machine>) -> Vec<&'a Machine> {
+    let ranked = machines.filter_map(|machine| Some((roster.rank_of(machine)?, machine)));
+    std::collections::BTreeMap::from_iter(ranked).into_values().collect()
 }
 
 /// Whether an in-place update has just moved the machine to its set, which may not have been scaled
@@ -170,6 +146,6 @@ pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bo
         && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)
 }
 
-fn marked_at(machine: &Machine) -> Option<Timestamp> {
+pub(crate) fn marked_at(machine: &Machine) -> Option<Timestamp> {
     machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
 }

@@ -16,6 +16,7 @@ use crate::object::time::{Backoff, after, minutes, seconds, stamp};
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Request, Step, Verb};
 use crate::set_controller::metrics::STAND_IN_FAILURES;
+use crate::set_controller::roster::Counted;
 
 const RETRY: Backoff = Backoff { first: seconds(10), limit: minutes(10) };
 
@@ -30,9 +31,9 @@ pub(super) struct SpentStandIns<'a> {
 
 impl<'a> SpentStandIns<'a> {
     pub(super) fn of(ctx: SetContext<'a>) -> Self {
-        let SetContext { replicas, view, .. } = ctx;
+        let SetContext { unusual_replicas, view, .. } = ctx;
         let mut spent = Self::default();
-        for &original in replicas {
+        for &original in unusual_replicas {
             let stand_in = stand_in::of(original, view.store).filter(|it| is_live(it));
             let Some(stand_in) = stand_in else { continue };
             // A machine that has failed and goes leaves its place to its stand-in.
@@ -69,11 +70,11 @@ fn wants_one(machine: &Machine) -> bool {
 
 /// Advances each machine's try by a step. Without `may_create`, requests are answered but not met.
 pub(super) fn sync(ctx: SetContext<'_>, may_create: bool, plan: &mut Plan) {
-    let SetContext { set, replicas, view, .. } = ctx;
-    let live = || replicas.iter().copied().filter(|machine| is_live(machine));
+    let SetContext { set, roster, unusual_replicas, view, .. } = ctx;
+    let live = unusual_replicas.iter().copied().filter(|machine| is_live(machine));
     // A scale-down takes the machines of pairs first, and tells them by their annotations.
-    let is_shrinking = live().count() > usize::try_from(set.spec.replicas).unwrap_or(0);
-    for (draw, machine) in live().enumerate() {
+    let is_shrinking = roster.ranked.of(Counted::Machine) > set.spec.replicas;
+    for (draw, machine) in live.enumerate() {
         if machine.annotation(STAND_IN_TRY).is_some() || stand_in::is_awaited(machine) {
             let step = advance(ctx, machine, draw, may_create && !is_shrinking, plan);
             plan.push(step);

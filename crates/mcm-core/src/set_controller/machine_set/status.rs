@@ -1,16 +1,14 @@
 //! Computes and writes a set's status.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
-use mcm_api::{Machine, MachineSet, MachineSetStatus, SetCondition};
+use mcm_api::{MachineSet, MachineSetStatus, SetCondition};
 
 use super::overshoot::{FROZEN, FreezeDecision};
-use crate::domain::preservation::protection;
-use crate::domain::readiness;
 use crate::engine::View;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
-use crate::set_controller::counts::{self, count};
+use crate::set_controller::counts;
+use crate::set_controller::roster::{Counted, Roster};
 use crate::set_controller::status_throttle::{StatusThrottle, Urgency};
 use crate::store::Store;
 
@@ -41,14 +39,14 @@ pub(crate) fn has_observed_spec(set: &MachineSet) -> bool {
 
 pub(super) fn update(
     set: &MachineSet,
-    machines: &[&Machine],
+    roster: &Roster,
     input: &SetStatusInput,
     throttle: &mut StatusThrottle,
     view: View<'_>,
     plan: &mut Plan,
 ) {
     let (stored, now) = (set.status_or_empty(), view.now);
-    let mut status = with_counts(set, machines, view.store);
+    let mut status = with_counts(set, roster, view.store);
     let failure = input.failure.as_ref().map(|failure| (failure.reason, &*failure.message));
     set_condition(&mut status, REPLICA_FAILURE, failure, now);
     let frozen = |status: &MachineSetStatus| status.conditions.iter().any(|c| c.type_ == FROZEN);
@@ -76,20 +74,16 @@ pub(super) fn update(
     throttle.schedule(write.flatten(), urgency, now, plan);
 }
 
-fn with_counts(set: &MachineSet, machines: &[&Machine], store: &Store) -> MachineSetStatus {
-    let labels = &set.spec.template.metadata.labels;
-    let fully_labelled = |machine: &Machine| {
-        labels.iter().all(|(key, value)| machine.labels().get(key) == Some(value))
-    };
+fn with_counts(set: &MachineSet, roster: &Roster, store: &Store) -> MachineSetStatus {
     let mut status = set.status_or_empty().clone();
     status.observed_generation = set.metadata.generation.unwrap_or(0);
-    status.replicas = count(machines, |_| true);
-    status.fully_labeled_replicas = count(machines, fully_labelled);
-    status.available_replicas = count(machines, readiness::is_available);
-    status.ready_replicas = count(machines, readiness::is_ready);
-    status.preserved_failed_replicas = count(machines, counts::is_preserved_failure);
-    status.auto_preserve_failed_machine_count = count(machines, protection::is_automatic);
-    status.failed_machines = counts::failures(machines, store);
+    status.replicas = roster.all.of(Counted::Machine);
+    status.fully_labeled_replicas = roster.all.of(Counted::FullyLabelled);
+    status.available_replicas = roster.all.of(Counted::Available);
+    status.ready_replicas = roster.all.of(Counted::Ready);
+    status.preserved_failed_replicas = roster.all.of(Counted::PreservedFailure);
+    status.auto_preserve_failed_machine_count = roster.all.of(Counted::AutoPreserved);
+    status.failed_machines = counts::failures([roster], store);
     status
 }
 

@@ -32,11 +32,12 @@ const MAX_RECHECKS: usize = 20;
 #[derive(Default)]
 pub(crate) struct PodChecks(BTreeMap<String, Timestamp>);
 
-/// `refresh_pool` plans the live reads of the pool's owner and machines. Stops if it plans anything.
+/// `refresh_pool` brings the pool's owner and machines up to date before this machine or its stand-in
+/// goes. Stops if it plans anything.
 pub(crate) fn carry_out(
     planned: &PlannedReplacements<'_>,
     checks: &mut PodChecks,
-    refresh_pool: impl Fn(&mut Plan) -> Flow,
+    refresh_pool: impl Fn(&Machine, &mut Plan) -> Flow,
     settings: &SetSettings,
     view: View<'_>,
     plan: &mut Plan,
@@ -69,7 +70,7 @@ pub(crate) fn carry_out(
             }
             (PlannedStep::DiscardStandIn, _) => {
                 let node = stand_in::of(machine, view.store).map(|it| refresh_node(it, view, plan));
-                if together(node.into_iter().chain([refresh_pool(plan)])).is_continue() {
+                if together(node.into_iter().chain([refresh_pool(machine, plan)])).is_continue() {
                     plan.push(discard_stand_in(replacement, view));
                 }
             }
@@ -77,13 +78,13 @@ pub(crate) fn carry_out(
                 // The request may have been withdrawn on the Node a moment ago.
                 let node = refresh_node(machine, view, plan);
                 let pods = check_pods(machine, request, checks, view, plan);
-                if together([node, pods, refresh_pool(plan)]).is_continue() {
+                if together([node, pods, refresh_pool(machine, plan)]).is_continue() {
                     plan.push(remove(replacement, request, settings, view));
                 }
             }
         }
     }
-    stop_if(plan.steps.len() > steps_before)
+    stop_if(plan.steps.len() > steps_before || !plan.awaited_watches.is_empty())
 }
 
 /// The name of the machine's Node, even if the watch has yet to show it. `None` without a target.

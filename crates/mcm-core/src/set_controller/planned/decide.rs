@@ -17,16 +17,18 @@ use crate::domain::{configuration, outage_record, stand_in};
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
+use crate::set_controller::machine_set::scale_down::ScaleDownChoice;
+use crate::set_controller::roster::{Concern, Roster};
 use crate::store::Store;
 
 /// How long a stand-in waits for a protected pod of its original, before it is given up.
 const PROTECTION_PATIENCE: SignedDuration = minutes(10);
 
 /// One set of a pool, as its planned replacements see it.
-pub(crate) struct PlannedSet<'a, 'p> {
+pub(crate) struct PlannedSet<'a> {
     pub(crate) set: &'a MachineSet,
-    /// The replicas that the set is not about to delete.
-    pub(crate) kept: &'p [&'a Machine],
+    /// See [`concerned`].
+    pub(crate) machines: Vec<&'a Machine>,
     pub(crate) is_old: bool,
     /// A rollout is going to replace all its machines, so no age limit applies.
     pub(crate) is_outgoing: bool,
@@ -82,7 +84,7 @@ impl PlannedReplacement<'_> {
 }
 
 pub(crate) fn decide<'a>(
-    sets: &[PlannedSet<'a, '_>],
+    sets: &[PlannedSet<'a>],
     gate: &Gate,
     budget: PlannedBudget,
     store: &'a Store,
@@ -90,7 +92,7 @@ pub(crate) fn decide<'a>(
     let mut decider = Decider { gate, budget, store, ready_stand_ins: 0, look_again: None };
     let mut concerned = Vec::new();
     for set in sets {
-        for &machine in set.kept {
+        for &machine in &set.machines {
             let subject =
                 GateSubject { machine, node: node_of(store, machine), is_old: set.is_old };
             let request = decider.request(set, subject);
@@ -129,9 +131,27 @@ pub(crate) fn decide<'a>(
     PlannedReplacements { all, look_again: decider.look_again }
 }
 
-/// A Node's age survives a migration of the control plane, and a Machine's does not.
 pub(crate) fn born(subject: GateSubject<'_>) -> Timestamp {
-    subject.node.map_or(subject.machine.created(), Meta::created)
+    planned_request::born(subject.machine, subject.node)
+}
+
+/// The kept replicas that [`decide`] has to see: the unusual ones, those past their age limit, and
+/// the next to reach it.
+pub(crate) fn concerned<'a>(
+    roster: &Roster,
+    choice: &ScaleDownChoice<'a>,
+    is_outgoing: bool,
+    now: Timestamp,
+    store: &'a Store,
+) -> Vec<&'a Machine> {
+    let mut machines = Vec::from_iter(roster.with(Concern::Unusual, store));
+    for (limit, machine) in roster.by_age_limit(store).take_while(|_| !is_outgoing) {
+        machines.push(machine);
+        if now < limit && choice.keeps(machine) && !roster.concerns(machine, Concern::Unusual) {
+            break;
+        }
+    }
+    choice.kept_among(machines)
 }
 
 struct Decider<'a, 'g> {
@@ -150,7 +170,7 @@ impl<'a> Decider<'a, '_> {
 
     fn request(
         &mut self,
-        set: &PlannedSet<'_, '_>,
+        set: &PlannedSet<'_>,
         subject: GateSubject<'_>,
     ) -> Option<PlannedRequest> {
         let (GateSubject { machine, node, .. }, settings) = (subject, &self.gate.settings);

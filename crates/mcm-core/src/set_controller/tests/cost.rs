@@ -1,6 +1,8 @@
 //! The optimisations for large pools, which must change no outcome.
 
 use super::*;
+use crate::plan::Verb;
+use crate::store::READS;
 
 #[test]
 fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_class() {
@@ -28,20 +30,44 @@ fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_c
     }
 }
 
+/// The objects that the controller takes from its caches, and its requests, while `act` runs.
+fn cost_of(harness: &mut Harness, act: impl FnOnce(&mut Harness)) -> (usize, Vec<(Verb, Kind)>) {
+    harness.advance(seconds(20));
+    let (reads, sent) = (READS.get(), harness.requests.len());
+    act(harness);
+    let requests = harness.requests[sent..].iter().map(|it| (it.verb(), it.kind())).collect();
+    (READS.get() - reads, requests)
+}
+
 #[test]
-fn a_large_set_is_throttled_under_many_changes_and_misses_none() {
-    let mut harness = running_set(200);
-    let machines = harness.live();
-    for machine in &machines[..100] {
-        harness.set_phase(machine, "Unknown");
-        harness.run_until_idle();
+fn one_machines_change_costs_the_same_in_a_pool_of_any_size() {
+    let [small, large] = [10, 120].map(|size| {
+        let mut harness = harness();
+        harness.recounts = false;
+        harness.create_deployment(size, json!({}));
+        harness.converge();
+        let machine = harness.live().remove(0);
+        let [unhealthy, failed] = ["Unknown", "Failed"].map(|phase| {
+            cost_of(&mut harness, |harness| {
+                harness.set_phase(&machine, phase);
+                harness.run_until_idle();
+            })
+        });
+        assert_eq!(harness.deleted(), [machine]);
+        harness.converge();
+
+        harness.change_deployment(json!({"strategy": rolling(1, 0)}));
+        harness.start_rollout("b");
+        let rolled = cost_of(&mut harness, |harness| {
+            harness.converge_only(|it| it.spec.class.name == "b");
+        });
+        assert_eq!(harness.count("delete Machine "), 2);
+        [unhealthy, failed, rolled]
+    });
+    assert_eq!(small, large);
+    for (reads, requests) in small {
+        assert!(reads > 0 && !requests.contains(&(Verb::List, Kind::Machine)), "{requests:?}");
     }
-    harness.set_phase(&machines[0], "Failed");
-    harness.run_until_idle();
-    assert_eq!(harness.deleted(), [""; 0]);
-    harness.advance(seconds(1));
-    assert_eq!(harness.deleted(), machines[..1]);
-    assert_eq!(harness.live().len(), 200);
 }
 
 #[test]

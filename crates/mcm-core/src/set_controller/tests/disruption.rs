@@ -54,7 +54,10 @@ fn each_cause_of_a_deletion_has_its_own_reason() {
         cause(&mut harness);
         harness.converge();
         assert_eq!(harness.disruptions, vec![reason; machines]);
-        assert_eq!(marks_written(&harness), vec![reason; machines]);
+        assert_eq!(
+            marks_written(&harness),
+            vec![reason; if reason == OwnerDeleted { 0 } else { machines }]
+        );
         let events = harness.reported("SuccessfulDelete");
         assert_eq!(
             events.iter().filter(|it| it.contains(&format!("Reason: {reason}"))).count(),
@@ -64,12 +67,12 @@ fn each_cause_of_a_deletion_has_its_own_reason() {
 }
 
 #[test]
-fn a_mark_costs_one_request_and_repeats_no_live_read() {
+fn the_marks_take_the_place_of_a_list_and_repeat_no_live_read() {
     let mut harness = running_set(3);
     harness.requests.clear();
     harness.scale_set_and_run(1);
     let counts = ["list Machine", "get MachineSet", "patch Machine ", "delete Machine "];
-    assert_eq!(counts.map(|it| harness.count(it)), [1, 1, 2, 2]);
+    assert_eq!(counts.map(|it| harness.count(it)), [0, 1, 2, 2]);
 }
 
 #[test]
@@ -123,7 +126,7 @@ fn a_mark_that_cannot_be_written_delays_a_deletion_by_less_than_a_second() {
 
 #[test]
 fn a_slow_mark_is_followed_by_new_live_reads_and_the_deletion() {
-    for (is_refused, marks) in [(false, 1), (true, 3)] {
+    for (is_refused, marks) in [(false, 7), (true, 3)] {
         let mut harness = running_set(1);
         harness.slow = Some(("patch Machine ".to_owned(), seconds(60)));
         if is_refused {

@@ -86,7 +86,7 @@ impl Runner {
     pub(crate) fn start(self: &Arc<Self>, workers_per_queue: usize) {
         let mut state = self.lock();
         for scope in state.engine.watches() {
-            self.start_watch(&mut state, scope, true);
+            self.start_watch(&mut state, scope, None, true);
         }
         for queue in self.queues.keys() {
             self.ctx.tasks.spawn(self.clone().dispatch_keys(*queue, workers_per_queue));

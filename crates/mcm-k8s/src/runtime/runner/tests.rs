@@ -44,7 +44,7 @@ async fn a_stopped_watch_delivers_nothing_even_after_its_scope_has_restarted() {
     let start = || {
         let (mut state, mut plan) = (runner.lock(), mcm_core::Plan::default());
         (plan.stop_watches, plan.start_watches) = (scopes.clone(), scopes.clone());
-        runner.adjust_watches(&mut state, &mut plan);
+        runner.adjust_watches(&mut state, &mut plan, None);
         state.watches.clone()
     };
     for (watches, delivers) in [(start(), false), (start(), true)] {

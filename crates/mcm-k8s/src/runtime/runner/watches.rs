@@ -6,19 +6,25 @@ use mcm_core::{Kind, Plan, Scope, WatchEvent};
 use tokio_util::sync::CancellationToken;
 
 use super::{Runner, RunnerState};
-use crate::client::{ListWatch, RestoreChecks};
+use crate::client::{ListEnd, ListWatch, RestoreChecks};
 
 impl Runner {
     /// Must run without releasing the lock after planning, so that watches start and stop in the
-    /// order planned.
-    pub(super) fn adjust_watches(self: &Arc<Self>, state: &mut RunnerState, plan: &mut Plan) {
+    /// order planned. `listed` is a list that the previous plan of the same key has made.
+    pub(super) fn adjust_watches(
+        self: &Arc<Self>,
+        state: &mut RunnerState,
+        plan: &mut Plan,
+        mut listed: Option<ListEnd>,
+    ) {
         for scope in plan.stop_watches.drain(..) {
             if let Some(stop) = state.watches.remove(&scope) {
                 stop.cancel();
             }
         }
         for scope in plan.start_watches.drain(..) {
-            self.start_watch(state, scope, false);
+            let listed = listed.take_if(|it| it.scope == scope);
+            self.start_watch(state, scope, listed, false);
         }
     }
 
@@ -27,6 +33,7 @@ impl Runner {
         self: &Arc<Self>,
         state: &mut RunnerState,
         scope: Scope,
+        listed: Option<ListEnd>,
         required: bool,
     ) {
         let stop = CancellationToken::new();
@@ -45,7 +52,8 @@ impl Runner {
             };
             let watch =
                 ListWatch::new(connection, &scope, |event| runner.deliver(&scope, &stop, event));
-            let watch = watch.with_checks(checks);
+            let mut watch = watch.with_checks(checks);
+            listed.into_iter().for_each(|list| watch.continue_from(list));
             if let Some(refusal) = stop.run_until_cancelled(watch.run(required)).await {
                 runner.ctx.tasks.end_process(refusal.into());
             }

@@ -9,12 +9,14 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use mcm_core::{ApiError, Call, Cause, Key, Plan, PlannedCall, Queue, Step};
 use mcm_provider::{Code, DriverError};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::{Instrument, Level};
 
 use super::queue::Priority;
 use super::{Runner, call};
+use crate::client::ListEnd;
 use crate::telemetry::span;
 
 const CONCURRENT_STEPS: usize = 16;
@@ -45,9 +47,9 @@ impl Runner {
 
     /// Returns when to requeue the key.
     async fn reconcile(self: &Arc<Self>, key: &Key) -> Option<Timestamp> {
-        let mut permit = None;
+        let (mut permit, listed) = (None, Mutex::new(None));
         for _ in 0..PLANS_PER_RECONCILE {
-            let plan = self.plan(key);
+            let plan = self.plan(key, listed.lock().take());
             self.report(plan.notices);
             if let Some(call) = plan.call {
                 self.start_call(key.clone(), call);
@@ -64,20 +66,20 @@ impl Runner {
                     Some(_) => span::of_step(&step),
                     None => span::of_key(key, self.ctx.control.namespace(), None),
                 };
-                self.execute_step(key, step).instrument(span)
+                self.execute_step(key, step, &listed).instrument(span)
             };
             futures::stream::iter(plan.steps).for_each_concurrent(CONCURRENT_STEPS, execute).await;
         }
         Some(Timestamp::now())
     }
 
-    fn plan(self: &Arc<Self>, key: &Key) -> Plan {
+    fn plan(self: &Arc<Self>, key: &Key, listed: Option<ListEnd>) -> Plan {
         // Bootstrap tokens come from this. The generator is cryptographic, and the operating system
         // seeds it.
         let entropy = rand::random();
         let mut state = self.lock();
         let mut plan = state.engine.plan(key, Timestamp::now(), &entropy);
-        self.adjust_watches(&mut state, &mut plan);
+        self.adjust_watches(&mut state, &mut plan, listed);
         let mut woken = state.engine.take_woken();
         drop(state);
         if let Some(dry_run) = &self.ctx.dry_run {
@@ -103,12 +105,13 @@ impl Runner {
         }
     }
 
-    async fn execute_step(&self, key: &Key, step: Step) {
+    /// A drain watches the pods that it has just listed, so the end of a list is kept in `listed`.
+    async fn execute_step(&self, key: &Key, step: Step, listed: &Mutex<Option<ListEnd>>) {
         let request = step.request();
         let outcome = match self.connection(request.kind()) {
             Some(connection) => {
                 let share = |object| self.lock().engine.share(object);
-                connection.execute_sharing(request, share).await
+                connection.execute_sharing(request, share, |end| *listed.lock() = Some(end)).await
             }
             None => Err(ApiError::new(Cause::Rejected, "there is no target cluster")),
         };
