@@ -55,11 +55,11 @@ impl Stored {
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.object.metadata().labels.as_ref()?.get(key).map(String::as_str)
+        self.object.label(key)
     }
 
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        self.object.metadata().annotations.as_ref()?.get(key).map(String::as_str)
+        self.object.annotation(key)
     }
 
     pub(crate) fn is_deleting(&self) -> bool {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::{MARKED_FOR_DELETION_TIME, PRIORITY};
 
@@ -14,8 +13,8 @@ use crate::domain::preservation::protection;
 use crate::domain::readiness::{is_failed, is_live};
 use crate::domain::retention::awaits_retention;
 use crate::domain::{configuration, preservation, stand_in};
-use crate::object::Meta;
 use crate::object::time::after;
+use crate::object::{Meta, Node};
 use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
 
 /// A machine as it is reported to the autoscaler.

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::label;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use crate::domain::node_identity::node_of;
-use crate::object::{Meta, provider_id};
+use crate::object::{Meta, Node, provider_id};
 use crate::store::{Index, Store, owner_of};
 
 /// Until its Node has a provider ID, a machine's instance ID is this prefix and its name.

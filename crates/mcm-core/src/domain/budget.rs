@@ -1,6 +1,6 @@
 //! Which PodDisruptionBudgets cover a pod.
 
-use k8s_openapi::api::core::v1::Pod;
+use crate::object::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};

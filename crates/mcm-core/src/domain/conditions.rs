@@ -1,18 +1,46 @@
 //! Reads and sets Node conditions.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::node_condition;
 
 use crate::object::time::stamp;
+use crate::object::{Condition, Node};
 
 pub(crate) const READY: &str = "Ready";
 
-pub(crate) fn of(node: &Node) -> &[NodeCondition] {
-    node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
+/// A condition of a Node, or its copy in a Machine's status.
+pub(crate) trait AnyCondition {
+    fn kind(&self) -> &str;
+    fn status(&self) -> &str;
+    fn reason(&self) -> Option<&str>;
 }
 
-pub(crate) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+macro_rules! any_condition {
+    ($($type:ty),+) => {$(
+        impl AnyCondition for $type {
+            fn kind(&self) -> &str {
+                &self.type_
+            }
+
+            fn status(&self) -> &str {
+                &self.status
+            }
+
+            fn reason(&self) -> Option<&str> {
+                self.reason.as_deref()
+            }
+        }
+    )+};
+}
+
+any_condition!(Condition, NodeCondition);
+
+pub(crate) fn of(node: &Node) -> &[Condition] {
+    &node.status.conditions
+}
+
+pub(crate) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a Condition> {
     of(node).iter().find(|condition| condition.type_ == kind)
 }
 
@@ -21,44 +49,43 @@ pub(crate) fn is_ready(node: &Node) -> bool {
 }
 
 /// The reason of the `InPlaceUpdate` condition, which says how far the update has come.
-pub(crate) fn update_reason(conditions: &[NodeCondition]) -> Option<&str> {
-    conditions.iter().find(|c| c.type_ == node_condition::IN_PLACE_UPDATE)?.reason.as_deref()
+pub(crate) fn update_reason<C: AnyCondition>(conditions: &[C]) -> Option<&str> {
+    conditions.iter().find(|c| c.kind() == node_condition::IN_PLACE_UPDATE)?.reason()
 }
 
 /// Whether the lists differ in more than heartbeat times, messages and reasons. Only the reason of
 /// the in-place update condition counts, because it carries that update's state.
-pub(crate) fn differ(a: &[NodeCondition], b: &[NodeCondition]) -> bool {
-    let alike = |x: &NodeCondition, y: &NodeCondition| {
-        (&x.type_, &x.status) == (&y.type_, &y.status)
-            && (x.type_ != node_condition::IN_PLACE_UPDATE || x.reason == y.reason)
+pub(crate) fn differ<C: AnyCondition>(a: &[C], b: &[C]) -> bool {
+    let alike = |x: &C, y: &C| {
+        (x.kind(), x.status()) == (y.kind(), y.status())
+            && (x.kind() != node_condition::IN_PLACE_UPDATE || x.reason() == y.reason())
     };
-    let within = |some: &[NodeCondition], all: &[NodeCondition]| {
-        some.iter().all(|x| all.iter().any(|y| alike(x, y)))
-    };
+    let within = |some: &[C], all: &[C]| some.iter().all(|x| all.iter().any(|y| alike(x, y)));
     !within(a, b) || !within(b, a)
 }
 
 /// Whether a Node with these conditions is healthy: `Ready` is `True` or absent, and each
 /// type in the comma-separated list `bad` is `False` or absent. No conditions at all is unhealthy.
-pub(crate) fn are_healthy(conditions: &[NodeCondition], bad: &str) -> bool {
+pub(crate) fn are_healthy<C: AnyCondition>(conditions: &[C], bad: &str) -> bool {
     !conditions.is_empty() && offending(conditions, bad).next().is_none()
 }
 
-pub(crate) fn offending<'a>(
-    conditions: &'a [NodeCondition],
+pub(crate) fn offending<'a, C: AnyCondition>(
+    conditions: &'a [C],
     bad: &'a str,
-) -> impl Iterator<Item = &'a NodeCondition> {
+) -> impl Iterator<Item = &'a C> {
     conditions.iter().filter(move |condition| {
-        (condition.type_ == READY && condition.status != "True")
-            || (condition.status != "False" && bad.split(',').any(|kind| kind == condition.type_))
+        (condition.kind() == READY && condition.status() != "True")
+            || (condition.status() != "False"
+                && bad.split(',').any(|kind| kind == condition.kind()))
     })
 }
 
 /// Lists the conditions that make a Node unhealthy, for a status message.
-pub(crate) fn complaints(conditions: &[NodeCondition], bad: &str) -> String {
-    let each = offending(conditions, bad).map(|condition| match condition.reason.as_deref() {
-        None | Some("") => format!("{}={}", condition.type_, condition.status),
-        Some(reason) => format!("{}={} ({reason})", condition.type_, condition.status),
+pub(crate) fn complaints<C: AnyCondition>(conditions: &[C], bad: &str) -> String {
+    let each = offending(conditions, bad).map(|condition| match condition.reason() {
+        None | Some("") => format!("{}={}", condition.kind(), condition.status()),
+        Some(reason) => format!("{}={} ({reason})", condition.kind(), condition.status()),
     });
     let all = each.collect::<Vec<_>>().join(", ");
     if all.is_empty() { "none reported".to_owned() } else { super::description::quote(&all) }
@@ -74,12 +101,12 @@ pub(crate) fn set(
     now: Timestamp,
 ) {
     let status = if status { "True" } else { "False" };
-    let conditions = node.status.get_or_insert_default().conditions.get_or_insert_default();
-    let mut wanted = NodeCondition {
-        type_: kind.to_owned(),
-        status: status.to_owned(),
-        reason: Some(reason.to_owned()),
-        message: (!message.is_empty()).then(|| message.to_owned()),
+    let conditions = &mut node.status.conditions;
+    let mut wanted = Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: Some(reason.into()),
+        message: (!message.is_empty()).then(|| message.into()),
         last_heartbeat_time: (kind != node_condition::IN_PLACE_UPDATE).then(|| stamp(now)),
         last_transition_time: Some(stamp(now)),
     };

@@ -1,10 +1,9 @@
 //! What a pod asks of a drain: whether it is evicted, and in which wave.
 
-use k8s_openapi::api::core::v1::Pod;
 use mcm_api::keys::{annotation, label};
 
 use super::workload::{belongs_to_node, full_name};
-use crate::object::Meta;
+use crate::object::{Meta, Pod};
 
 /// The priority of `system-cluster-critical`. Only the two system classes may be this high.
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;

@@ -6,8 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use mcm_api::keys::annotation::{
     HELD_FOR, HOLD_NEW_NODES, HOLD_OVERRIDES, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
 };
@@ -17,7 +15,7 @@ use mcm_api::{Machine, MachineSet};
 use super::preservation;
 use super::readiness::{is_live, is_ready};
 use crate::object::field_managers::has_our_hold;
-use crate::object::{Meta, field_managers};
+use crate::object::{Meta, Node, field_managers};
 use crate::store::{Index, Store, children, owner_of};
 
 /// Why a Node is held. A listed reason that this version does not know also keeps the hold.
@@ -134,7 +132,8 @@ pub(crate) fn edit_without_hold(node: &mut Node, edit: impl FnOnce(&mut Node)) {
 
 /// Moves an annotation's value to another key. If `from` is absent, `to` is removed.
 fn move_annotation(node: &mut Node, from: &str, to: &str) {
-    let value = node.annotations_mut().remove(from);
+    let value = node.annotation(from).map(str::to_owned);
+    node.remove_annotation(from);
     node.set_or_remove_annotation(to, value);
 }
 
@@ -171,7 +170,6 @@ mod tests {
 
     fn node(values: Annotations) -> Node {
         let mut node = Node::default();
-        node.metadata.annotations = Some(Default::default());
         let keys = [SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM, HELD_FOR];
         for (key, value) in keys.into_iter().zip(values) {
             value.into_iter().for_each(|value| node.set_annotation(key, value));

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, OperationState, OperationType, Phase, duration};
 use mcm_provider::{Vm, VmList};
@@ -12,7 +11,7 @@ use mcm_provider::{Vm, VmList};
 use super::conditions;
 use crate::object::provider_id::of_node;
 use crate::object::time::{after, seconds};
-use crate::object::{Kind, Meta, is_label, provider_id};
+use crate::object::{Kind, Meta, Node, is_label, provider_id};
 use crate::store::{Index, Store};
 
 /// Whether the Node runs on the VM with this ID. `None` if the IDs do not tell.

@@ -1,7 +1,7 @@
 //! Which machines ask for a planned replacement, and which are exempt from planned disruption.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use mcm_api::keys::annotation::{DO_NOT_DISRUPT, REPLACE};
 use mcm_api::{Machine, MachineTemplate};
 use sha2::{Digest, Sha256};
@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::conditions;
 use super::disruption::Disruption;
 use super::pool_settings::{DisruptionSettings, NodeSignal, PlannedCause};
-use crate::object::Meta;
 use crate::object::time::after;
+use crate::object::{Meta, Node};
 use crate::plan::DisruptionReason;
 
 const MAX_REASON_CHARACTERS: usize = 200;
@@ -92,7 +92,7 @@ fn shows(node: &Node, machine: &Machine, signal: &NodeSignal) -> bool {
     match signal {
         NodeSignal::Taint(key) => {
             let has_key = |taint: &Taint| taint.key.eq_ignore_ascii_case(key);
-            let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            let mut taints = node.spec.taints.iter();
             // A taint of the node template would be on each successor too.
             let mut templated = machine.spec.node_template.spec.taints.iter().flatten();
             taints.any(has_key) && !templated.any(has_key)

@@ -3,12 +3,11 @@
 //! A deletion timestamp outranks the phase, which the machine controller writes a moment later.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::label;
 use mcm_api::{Machine, Phase};
 
 use super::retention::is_leaving;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 pub(crate) fn is_live(machine: &Machine) -> bool {
     !machine.is_deleting() && *machine.phase() != Phase::Terminating && !is_leaving(machine)
@@ -33,7 +32,7 @@ pub(crate) fn phase_since(machine: &Machine) -> Timestamp {
 }
 
 pub(crate) fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true)
+    node.spec.unschedulable == Some(true)
 }
 
 /// Whether the Node has been selected for an in-place update.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use mcm_api::keys::annotation;
 
-use crate::object::{Meta, Object};
+use crate::object::{Meta, Object, Pod};
 
 /// The pods that a drain may delete. Mirror pods and those of DaemonSets would come straight back,
 /// and a pod that was deleted with no grace period is kept only by a finalizer.

@@ -10,7 +10,7 @@ use mcm_api::keys::annotation::WATCH_MARKER;
 use super::View;
 use super::freshness::WATCH_LAG;
 use crate::object::time::after;
-use crate::object::{Meta, Scope, Typed};
+use crate::object::{Scope, Typed};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step, Verb};
 
 /// A marker enqueues its key again, so a key that keeps asking and never acts would write for ever.

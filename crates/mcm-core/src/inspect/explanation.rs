@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::SettingInForce;
+use crate::object::Typed;
 use crate::object::time::stamp;
-use crate::object::{Meta, Typed};
 
 /// The state of a Machine or MachineDeployment. Its texts include unescaped cluster data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -1,7 +1,6 @@
 //! Adds preservation, retention and the set's handling of a failure to a machine's explanation.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType, Phase};
 
@@ -15,7 +14,7 @@ use crate::domain::preservation::{
 use crate::domain::retention::RetentionCause;
 use crate::domain::suspension::Suspension;
 use crate::domain::{description, retention, stand_in};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::set_controller::machine_deployment::summary::SetSummary;
 use crate::set_controller::machine_set::failure_outcome::{FailureOutcome, FinalState};
 use crate::store::owner_of;

@@ -1,6 +1,5 @@
 //! Finds the object that a name on the command line means. A Node's name stands for its Machine.
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, label};
@@ -8,7 +7,7 @@ use serde::Deserialize;
 
 use super::{NotFound, Snapshot};
 use crate::domain::node_identity::node_of;
-use crate::object::{Kind, Meta};
+use crate::object::{Kind, Meta, Node};
 
 /// Why a name does not lead to one object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

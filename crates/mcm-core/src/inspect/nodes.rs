@@ -2,7 +2,6 @@
 //!
 //! A control cluster has Nodes of its own, which may even have the same names.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::machine_condition::DISRUPTED;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, Phase};
@@ -10,7 +9,7 @@ use serde_json::json;
 
 use crate::domain::node_identity::runs_on;
 use crate::domain::preservation;
-use crate::object::{Kind, Meta, Object, Scope};
+use crate::object::{Kind, Meta, Node, Object, Scope};
 use crate::store::{Index, Store};
 
 pub(super) const NOT_VISIBLE: &str = "The machines' Nodes are not visible, so their conditions are \

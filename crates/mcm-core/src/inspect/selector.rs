@@ -4,7 +4,6 @@
 //! ownerless, and the other deployments of its disruption group would seem to have no turn to wait
 //! for.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -34,18 +33,18 @@ impl PoolSelector {
     /// Whether the snapshot has this object, and its labels meet every requirement.
     pub fn selects(&self, snapshot: &Snapshot, kind: Kind, name: &str) -> bool {
         let object = snapshot.store.object(kind, name);
-        object.is_some_and(|it| self.matches(it.metadata().labels.as_ref()))
+        object.is_some_and(|it| self.matches(|key| it.label(key)))
     }
 
-    fn matches(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
+    fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.requirements.iter().all(|(key, test)| {
-            let value = labels.and_then(|labels| labels.get(key));
+            let value = label(key);
             let number = value.and_then(|value| value.parse::<i64>().ok());
             match test {
                 LabelTest::Exists => value.is_some(),
                 LabelTest::IsAbsent => value.is_none(),
-                LabelTest::In(values) => value.is_some_and(|value| values.contains(value)),
-                LabelTest::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+                LabelTest::In(values) => values.iter().any(|it| Some(it.as_str()) == value),
+                LabelTest::NotIn(values) => values.iter().all(|it| Some(it.as_str()) != value),
                 LabelTest::Above(bound) => number.is_some_and(|number| number > *bound),
                 LabelTest::Below(bound) => number.is_some_and(|number| number < *bound),
             }
@@ -122,12 +121,15 @@ mod tests {
     use kube::core::{Expression, Selector, SelectorExt};
     use proptest::prelude::*;
 
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]
     fn a_selector_matches_or_is_refused() {
         let labels = [("tier", "db"), ("a.io/size", "7"), ("empty", "")];
-        let labels = BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into())));
+        let labels: BTreeMap<String, String> =
+            BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into())));
         for (text, want) in [
             ("tier=db", Some(true)),
             (" tier == db , a.io/size \r\n", Some(true)),
@@ -151,7 +153,11 @@ mod tests {
             ("=db", None),
         ] {
             let parsed = text.parse::<PoolSelector>().ok();
-            assert_eq!(parsed.map(|it| it.matches(Some(&labels))), want, "{text:?}");
+            assert_eq!(
+                parsed.map(|it| it.matches(|key| labels.get(key).map(String::as_str))),
+                want,
+                "{text:?}"
+            );
         }
     }
 
@@ -175,7 +181,7 @@ mod tests {
         ) {
             let theirs = Selector::from_iter(expressions);
             let ours: PoolSelector = theirs.to_string().parse().unwrap();
-            prop_assert_eq!(ours.matches(Some(&labels)), theirs.matches(&labels));
+            prop_assert_eq!(ours.matches(|key| labels.get(key).map(String::as_str)), theirs.matches(&labels));
         }
 
         #[test]

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::label;
 use mcm_provider::{Vm, VmList};
 
 use super::context::ReconcileContext;
 use crate::domain::node_identity::{self, runs_on};
-use crate::object::{Meta, provider_id};
+use crate::object::{Meta, Node, provider_id};
 
 /// Picks the VM to adopt from the one that the driver named and those listed under the Machine's
 /// name. A VM that a Node runs on is preferred. Another Machine's VM is never picked.

@@ -1,7 +1,6 @@
 //! Keeps a deleted Node, or a cascading deletion, from taking a machine that is to be preserved or
 //! retained. This file gathers the facts for the rules in [`crate::domain`].
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::KEPT_FROM_CASCADE;
 use mcm_api::keys::label;
 use mcm_api::{MachineDeployment, MachineSet, Phase};
@@ -10,7 +9,7 @@ use super::context::ReconcileContext;
 use crate::domain::preservation::protection;
 use crate::domain::{node_identity, preservation, retention};
 use crate::object::time::stamp;
-use crate::object::{Kind, Meta, Object, Scope};
+use crate::object::{Kind, Meta, Node, Object, Scope};
 use crate::plan::{CONTINUE, Flow, Plan, together};
 use crate::store::owner_of;
 

@@ -1,11 +1,11 @@
 //! The three reasons to drain a Node, and how each keeps new pods away.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::taint;
 
 use super::update_stage;
 use crate::domain::{conditions, preservation};
+use crate::object::Node;
 
 #[derive(Clone, Copy)]
 pub(super) enum DrainPurpose {

@@ -5,15 +5,15 @@
 //! and are added to status writes that are made anyway.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::Machine;
 use mcm_api::keys::machine_condition::{DRAIN_STARTED, HEALTH_TIMEOUT_PREFIX, NODE_DEAD};
 
 use super::drain_purpose::DrainPurpose;
 use crate::domain::conditions;
 use crate::domain::description::quote;
-use crate::object::Meta;
 use crate::object::time::stamp;
+use crate::object::{Condition, Meta, Node};
 
 /// The reason of `DrainStarted` while some pods have not had their turn.
 const AWAITS_LAST_CALL: &str = "AwaitsLastCall";
@@ -47,8 +47,10 @@ impl<'a> DrainTimes<'a> {
         health_timeout_starts: Vec<NodeCondition>,
     ) -> Option<Vec<NodeCondition>> {
         let stored = self.machine.status_or_empty().conditions.as_slice();
-        let mirrored =
-            self.node.filter(|_| !self.machine.is_deleting()).map_or(stored, conditions::of);
+        let mut wanted = match self.node.filter(|_| !self.machine.is_deleting()) {
+            Some(node) => conditions::of(node).iter().map(NodeCondition::from).collect(),
+            None => stored.to_vec(),
+        };
         let started = match *first_try {
             FirstTry::AsStored => self.drain_started().cloned(),
             FirstTry::Store { purpose, at, awaits_last_call } => self.drain_id(purpose).map(|id| {
@@ -62,9 +64,9 @@ impl<'a> DrainTimes<'a> {
         };
         let own: Vec<_> =
             self.node_dead().into_iter().chain(started).chain(health_timeout_starts).collect();
-        let wanted = mirrored.iter().filter(|condition| !is_stored_time(condition)).chain(&own);
-        let mut wanted: Vec<_> = wanted.cloned().collect();
-        wanted.iter_mut().filter(|it| !is_stored_time(it)).for_each(quote_texts);
+        wanted.retain(|condition| !is_stored_time(condition));
+        wanted.iter_mut().for_each(quote_texts);
+        wanted.extend_from_slice(&own);
         let has_changed =
             conditions::differ(stored, &wanted) || !own.iter().all(|m| stored.contains(m));
         has_changed.then_some(wanted)
@@ -99,7 +101,7 @@ impl<'a> DrainTimes<'a> {
                 "ReadonlyFilesystem" => condition.status != "False",
                 _ => false,
             });
-        let describe = |condition: &NodeCondition| {
+        let describe = |condition: &Condition| {
             let at =
                 condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
             format!("{}={}{}", condition.type_, quote(&condition.status), at.unwrap_or_default())

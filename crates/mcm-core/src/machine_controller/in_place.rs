@@ -1,7 +1,6 @@
 //! The machine's part in an in-place update: drains the Node, hands it to the agent on the Node,
 //! and shows the agent's result in the phase. [`super::update_stage`] defines the handshake.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label, node_condition};
 use mcm_api::{OperationState, OperationType, Phase, duration};
 
@@ -13,7 +12,7 @@ use super::update_stage::{UpdateResult, UpdateStage, next_stage, update_result};
 use crate::domain::description::DeletionStep;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::{conditions, description, retention};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::plan::{CONTINUE, Flow, STOP};
 
 fn why_failed(node: &Node) -> String {

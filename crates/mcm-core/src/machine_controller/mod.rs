@@ -40,7 +40,7 @@ mod watch_gaps;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineClass, MachineSet};
 use mcm_provider::{Code, DriverError};
@@ -64,7 +64,7 @@ use crate::domain::suspension::Suspension;
 use crate::domain::{node_identity, stand_in};
 use crate::engine::{Controller, Engine, Key, Queue, View};
 use crate::object::time::stamp;
-use crate::object::{Kind, Meta, provider_id};
+use crate::object::{Kind, Meta, Node, provider_id};
 use crate::plan::{
     ApiError, CallReply, Completion, Notice, Plan, PlannedCall, Reply, Request, Sample,
 };

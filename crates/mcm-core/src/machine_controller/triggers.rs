@@ -1,6 +1,6 @@
 //! Maps each change to the keys to enqueue. A Node's heartbeat enqueues none.
 
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineClass, MachineSet};
 
@@ -9,7 +9,7 @@ use crate::domain::pool_settings::HasTemplate;
 use crate::domain::stand_in::StandInTry;
 use crate::domain::{conditions, node_identity};
 use crate::engine::{Key, Queue};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::store::{Change, Index, Store};
 
 fn machines(store: &Store, index: Index, value: &str, enqueue: &mut Vec<Key>) {
@@ -61,12 +61,11 @@ pub(super) fn node_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key
 
 fn is_heartbeat(old: &Node, new: &Node) -> bool {
     let (a, b) = (&old.metadata, &new.metadata);
-    let rest = |node: &Node| node.status.clone().map(|s| (s.capacity, s.volumes_attached));
-    (&a.uid, &a.labels, &a.annotations, &a.finalizers, &a.deletion_timestamp)
-        == (&b.uid, &b.labels, &b.annotations, &b.finalizers, &b.deletion_timestamp)
-        && old.spec == new.spec
+    (&a.uid, &a.finalizers, &a.deletion_timestamp) == (&b.uid, &b.finalizers, &b.deletion_timestamp)
+        && (&old.labels, &old.annotations, &old.spec) == (&new.labels, &new.annotations, &new.spec)
         && !conditions::differ(conditions::of(old), conditions::of(new))
-        && rest(old) == rest(new)
+        && old.status.capacity == new.status.capacity
+        && old.status.volumes_attached == new.status.volumes_attached
 }
 
 pub(super) fn set_changed(store: &Store, change: &Change, enqueue: &mut Vec<Key>) {

@@ -1,11 +1,10 @@
 //! The handshake of an in-place update. The deployment and the agent on the Node set labels, and
 //! this controller answers in the reason of the Node's `InPlaceUpdate` condition.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use mcm_api::keys::{label, node_condition, value};
 
 use crate::domain::conditions;
-use crate::object::Meta;
+use crate::object::{Condition, Meta, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum UpdateStage {
@@ -68,7 +67,7 @@ pub(super) fn next_stage(
 }
 
 /// The `InPlaceUpdate` condition, while it says that the Node is to be drained for its update.
-pub(crate) fn selection(node: &Node) -> Option<&NodeCondition> {
+pub(crate) fn selection(node: &Node) -> Option<&Condition> {
     conditions::find(node, node_condition::IN_PLACE_UPDATE)
         .filter(|_| UpdateStage::of(node) == Some(UpdateStage::Selected))
 }

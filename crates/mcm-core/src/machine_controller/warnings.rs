@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, duration};
 
@@ -13,7 +12,7 @@ use crate::domain::instance_error::{NODE_NOT_JOINED, join_overdue_at};
 use crate::domain::pool_settings::InvalidSetting;
 use crate::domain::preservation::{self, period};
 use crate::domain::{near_miss, stand_in};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 /// Remembers the warnings that are given once per group instead of once per machine.
 #[derive(Default)]

@@ -3,14 +3,14 @@
 //! The value is the same as ours, so only `managedFields` and kubectl's last-applied annotation
 //! show it. Releasing our hold must then leave the value in place.
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use mcm_api::keys::annotation::{
     KUBECTL_LAST_APPLIED, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY_MCM,
 };
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::Meta;
+use super::{Meta, Node};
 
 pub(crate) fn is_applied_by_others(node: &Node) -> bool {
     let by_client = node.annotation(KUBECTL_LAST_APPLIED).map(serde_json::from_str::<Value>);
@@ -18,15 +18,17 @@ pub(crate) fn is_applied_by_others(node: &Node) -> bool {
         let annotations = applied.pointer("/metadata/annotations");
         annotations.and_then(|all| all.get(SCALE_DOWN_DISABLED)?.as_str()) == Some("true")
     };
-    node.metadata.managed_fields.iter().flatten().any(is_other_manager)
-        || by_client.and_then(Result::ok).is_some_and(is_applied)
+    node.shares_hold || by_client.and_then(Result::ok).is_some_and(is_applied)
 }
 
-/// Drops all `managedFields` but those that a release of our hold has to know.
-pub(crate) fn trim(node: &mut Node) {
-    let entries = node.metadata.managed_fields.take().filter(|_| has_our_hold(node));
-    let others: Vec<_> = entries.into_iter().flatten().filter(is_other_manager).collect();
-    node.metadata.managed_fields = (!others.is_empty()).then_some(others);
+/// Whether this JSON of a Node's `managedFields` has another manager of the annotation. What cannot
+/// be read may have one.
+pub(super) fn has_other_manager(managed_fields: &str) -> bool {
+    let Ok(entries) = serde_json::from_str::<Vec<&RawValue>>(managed_fields) else { return true };
+    // The kubelet's entry is large, and is not worth parsing.
+    let mut entries =
+        entries.into_iter().map(RawValue::get).filter(|it| it.contains("scale-down-disabled"));
+    entries.any(|entry| serde_json::from_str(entry).map_or(true, |it| is_other_manager(&it)))
 }
 
 /// Whether another field manager owns the annotation. Our own controllers do not count: one owns

@@ -1,8 +1,15 @@
 //! Reads and edits object metadata, treating absent maps and lists as empty. `id` is the UID.
 
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Secret};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
+use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
+
+use super::Pod;
 
 pub(crate) trait Meta: Resource + Sized {
     fn name(&self) -> &str {
@@ -81,4 +88,14 @@ pub(crate) trait Meta: Resource + Sized {
     }
 }
 
-impl<K: Resource> Meta for K {}
+impl Meta for Lease {}
+impl Meta for Machine {}
+impl Meta for MachineClass {}
+impl Meta for MachineDeployment {}
+impl Meta for MachineSet {}
+impl Meta for PersistentVolume {}
+impl Meta for PersistentVolumeClaim {}
+impl Meta for Pod {}
+impl Meta for PodDisruptionBudget {}
+impl Meta for Secret {}
+impl Meta for VolumeAttachment {}

@@ -4,18 +4,20 @@ mod decode;
 pub(crate) mod field_managers;
 mod label_syntax;
 mod meta;
+mod node;
 pub(crate) mod patch;
+mod pod;
 pub(crate) mod provider_id;
 mod scope;
+mod text;
 pub(crate) mod time;
 
 use std::fmt;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::Resource;
 use kube::core::{ApiResource, ObjectMeta};
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet};
 use serde::Serialize;
@@ -25,7 +27,10 @@ pub use self::decode::DecodeError;
 use self::decode::{lean, whole};
 pub(crate) use self::label_syntax::{is_label, is_object_name};
 pub(crate) use self::meta::Meta;
+pub(crate) use self::node::{Condition, Node};
+pub(crate) use self::pod::Pod;
 pub use self::scope::Scope;
+pub(crate) use self::text::{Text, TextMap};
 
 /// Which cluster an object lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +43,7 @@ pub enum Side {
 
 /// A Rust type that an [`Object`] can hold.
 pub(crate) trait Typed:
-    Resource<DynamicType = ()> + Clone + PartialEq + Serialize + DeserializeOwned
+    Meta<DynamicType = ()> + Clone + PartialEq + Serialize + DeserializeOwned
 {
     const KIND: Kind;
     fn held_by(object: &Object) -> Option<&Arc<Self>>;
@@ -95,6 +100,21 @@ macro_rules! kinds {
                 Ok(Self { kind, body, problem, omits_replicas })
             }
 
+            /// The value of a label.
+            pub fn label(&self, key: &str) -> Option<&str> {
+                match &self.body {
+                    $(Body::$kind(object) => object.label(key),)+
+                }
+            }
+
+            /// The value of an annotation.
+            pub fn annotation(&self, key: &str) -> Option<&str> {
+                match &self.body {
+                    $(Body::$kind(object) => object.annotation(key),)+
+                }
+            }
+
+            /// That of a Node lacks the labels and annotations, which are stored more compactly.
             pub fn metadata(&self) -> &ObjectMeta {
                 match &self.body {
                     $(Body::$kind(object) => &object.metadata,)+
@@ -124,8 +144,8 @@ kinds! {
     MachineDeployment: Control, whole, decode::keep;
     MachineClass: Control, whole, decode::keep;
     Secret: Control, whole, decode::trim_secret;
-    Node: Target, lean::node, decode::trim_node;
-    Pod: Target, lean::pod, decode::trim_pod;
+    Node: Target, whole, decode::keep;
+    Pod: Target, whole, pod::trim;
     PodDisruptionBudget: Target, whole, decode::keep;
     VolumeAttachment: Target, whole, decode::keep;
     PersistentVolume: Target, whole, decode::keep;

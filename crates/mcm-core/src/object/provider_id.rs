@@ -1,14 +1,14 @@
 //! Compares provider IDs. Drivers and kubelets spell all but the last segment differently, so a
 //! Node's ID is matched by that segment. Two IDs from the driver are one VM only if they are equal.
 
+use crate::object::Node;
 use std::borrow::Cow;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_provider::VmList;
 
 /// The Node's provider ID, or the empty string.
 pub(crate) fn of_node(node: &Node) -> &str {
-    node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default()
+    node.spec.provider_id.as_deref().unwrap_or_default()
 }
 
 fn last_segment(id: &str) -> Option<&str> {

@@ -43,11 +43,10 @@ impl Scope {
         match self {
             Self::All(_) => true,
             Self::Labelled(_, wanted) => {
-                let labels = object.metadata().labels.as_ref();
-                wanted.iter().all(|(key, value)| labels.and_then(|l| l.get(key)) == Some(value))
+                wanted.iter().all(|(key, value)| object.label(key) == Some(value))
             }
             Self::PodsOn(node) => {
-                let pod = object.get::<k8s_openapi::api::core::v1::Pod>();
+                let pod = object.get::<super::Pod>();
                 pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref()) == Some(node)
             }
         }

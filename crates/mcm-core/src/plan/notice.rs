@@ -3,7 +3,7 @@
 use mcm_api::text::escape_within;
 
 use super::Sample;
-use crate::object::{Meta, ObjectRef, Typed};
+use crate::object::{ObjectRef, Typed};
 
 /// A longer message of an Event is cut, so that no text of others can make the write fail.
 const MAX_MESSAGE_BYTES: usize = 4096;

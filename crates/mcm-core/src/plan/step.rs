@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{DisruptionReason, Notice, PlanNumber, Request};
-use crate::object::{Meta, ObjectRef, Scope, Typed, patch};
+use crate::object::{ObjectRef, Scope, Typed, patch};
 
 /// One API request of a [`Plan`](super::Plan).
 #[derive(Clone, Debug)]

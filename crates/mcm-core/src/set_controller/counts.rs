@@ -1,6 +1,5 @@
 //! Classifies and counts machines, for the statuses of both sets and deployments.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{node_condition, value};
 use mcm_api::{Machine, MachineSummary, OperationState};
 
@@ -9,7 +8,7 @@ use crate::domain::node_identity::node_of;
 use crate::domain::readiness::{is_failed, is_ready};
 use crate::domain::retention::{awaits_retention, is_failing};
 use crate::domain::{conditions, preservation, stand_in};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::store::Store;
 
 /// Caps `status.failedMachines`: more entries add nothing, and bloat every status write.

@@ -2,7 +2,6 @@
 //!
 //! Changes to fields that no reconcile reads, such as heartbeats, enqueue nothing.
 
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
@@ -20,7 +19,7 @@ use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::readiness::phase_since;
 use crate::domain::{conditions, retention};
 use crate::engine::{Key, Queue};
-use crate::object::{Kind, Meta, provider_id};
+use crate::object::{Kind, Meta, Node, provider_id};
 use crate::store::{Change, Index, Store, children, owner_of};
 
 pub(super) fn enqueue_affected(
@@ -176,9 +175,9 @@ impl EventHandler<'_> {
             keys.map(|key| node.annotation(key))
         });
         let notice = change.differs(|node: &Node| {
-            let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            let taints = node.spec.taints.iter();
             let conditions = conditions::of(node).iter().filter(|it| it.status == "True");
-            Vec::from_iter(taints.map(|it| &it.key).chain(conditions.map(|it| &it.type_)))
+            Vec::from_iter(taints.map(|it| &*it.key).chain(conditions.map(|it| &*it.type_)))
         });
         let rollout = change.differs(|node: &Node| {
             let labels =

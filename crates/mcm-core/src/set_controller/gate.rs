@@ -5,7 +5,6 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::{DO_NOT_DISRUPT, PASSED_OVER};
 
@@ -13,7 +12,7 @@ use crate::domain::planned_request::is_exempt;
 use crate::domain::pool_settings::{DisruptionSettings, PlannedCause};
 use crate::domain::preservation::protection;
 use crate::domain::suspension::Suspension;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 /// Why a planned disruption has to wait. The variant's name is the `reason` of the gauge.
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]

@@ -37,7 +37,6 @@ pub(crate) mod validation;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineSet};
 
 use self::machine_deployment::autoscaler_warnings;
@@ -48,7 +47,7 @@ pub use self::settings::SetSettings;
 use crate::domain::disruption::{Deleter, mark};
 use crate::domain::retention::Reservations;
 use crate::engine::{Controller, Engine, Key, Queue, View};
-use crate::object::{Kind, Meta, Typed};
+use crate::object::{Kind, Meta, Node, Typed};
 use crate::plan::{ApiError, Cause, Event, Plan, Reply, Request, Sample, Verb};
 use crate::store::{Change, Store, Transform, children};
 

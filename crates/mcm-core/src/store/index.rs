@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, label};
 
-use crate::object::{Kind, Meta, Object, provider_id};
+use crate::object::{Kind, Meta, Node, Object, provider_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Index {

@@ -9,7 +9,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use mcm_api::keys::annotation::{
     DO_NOT_DISRUPT, LAST_APPLIED_TEMPLATE, REPLACE, REVISION, ROLLOUT_CANARY,
@@ -21,7 +20,7 @@ use super::node_identity;
 use super::planned_request::is_false;
 use super::pool_settings::{HasTemplate, is_off};
 use super::workload::full_name;
-use crate::object::{Meta, Typed};
+use crate::object::{Meta, Node, Pod, Typed};
 use crate::plan::{Event, Plan};
 use crate::store::{Store, deployment_name, owner_of};
 
@@ -94,7 +93,10 @@ pub(crate) fn of_machine(machine: &Machine, node: Option<&Node>, store: &Store) 
         KeySite::NODE_TEMPLATE.check(entries_of(node_template), &mut findings);
     }
     let Some(node) = node else { return findings };
-    let own = || entries(node.labels(), node.annotations()).filter(|it| !it.is_in(node_template));
+    let own = || {
+        entries_in(node.labels().iter(), node.annotations().iter())
+            .filter(|it| !it.is_in(node_template))
+    };
     if own().any(|entry| KeySite::NODE.finding(entry).is_some()) {
         // A key that has just left the template stays on the Node until the next sync.
         let record = node.annotation(LAST_APPLIED_TEMPLATE).unwrap_or_default();
@@ -134,10 +136,17 @@ fn entries<'a>(
     labels: &'a BTreeMap<String, String>,
     annotations: &'a BTreeMap<String, String>,
 ) -> impl Iterator<Item = MetadataEntry<'a>> {
+    let pairs =
+        |map: &'a BTreeMap<String, String>| map.iter().map(|(key, value)| (&**key, &**value));
+    entries_in(pairs(labels), pairs(annotations))
+}
+
+fn entries_in<'a, Pairs: Iterator<Item = (&'a str, &'a str)>>(
+    labels: Pairs,
+    annotations: Pairs,
+) -> impl Iterator<Item = MetadataEntry<'a>> {
     let maps = [(KeyForm::Label, labels), (KeyForm::Annotation, annotations)].into_iter();
-    maps.flat_map(|(form, map)| {
-        map.iter().map(move |(key, value)| MetadataEntry { form, key, value })
-    })
+    maps.flat_map(|(form, map)| map.map(move |(key, value)| MetadataEntry { form, key, value }))
 }
 
 fn entries_of(template: &TemplateMeta) -> impl Iterator<Item = MetadataEntry<'_>> {

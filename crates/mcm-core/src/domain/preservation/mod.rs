@@ -11,14 +11,13 @@ pub(crate) mod period;
 pub(crate) mod protection;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_AFTERWARDS};
 use mcm_api::keys::finalizer;
 use mcm_api::{Machine, Phase};
 
 pub(crate) use self::node::{is_drained_while_preserved, message_on, set_taint, taint_on};
 use super::retention;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 /// A value of the preserve annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,24 +1,25 @@
 //! How the Node of a preserved or retained machine shows that: a taint and a condition.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use mcm_api::keys::{node_condition, taint};
 
 use crate::domain::conditions;
 use crate::domain::description::{Drained, PreservedMessage};
+use crate::object::Node;
 use crate::object::time::stamp;
 
 const EFFECT: &str = "NoSchedule";
 
 /// The taint of a Node whose failed machine is preserved or retained.
 pub(crate) fn taint_on(node: &Node) -> Option<&Taint> {
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let mut taints = node.spec.taints.iter();
     taints.find(|taint| is_ours(taint))
 }
 
 /// Sets or removes the taint. A cordon is not used, since lifting it would undo a person's own.
 pub(crate) fn set_taint(node: &mut Node, wanted: bool, now: Timestamp) {
-    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    let taints = &mut node.spec.taints;
     if !wanted {
         taints.retain(|taint| !is_ours(taint));
     } else if !taints.iter().any(is_ours) {

@@ -1,14 +1,13 @@
 //! Which machines are protected from a scale-down or from the deletion of their Node.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineSet, Phase};
 
 use super::{PreserveMode, PreserveRequest, period};
 use crate::domain::node_identity::{node_name, node_of};
 use crate::domain::{preservation, retention};
 use crate::engine::View;
-use crate::object::ObjectRef;
+use crate::object::{Node, ObjectRef};
 use crate::plan::{Flow, Plan, together};
 use crate::store::Store;
 

@@ -9,7 +9,6 @@ mod node;
 mod origin;
 mod policy;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, Phase};
 
@@ -23,7 +22,7 @@ pub use self::policy::{InvalidPolicy, ReclaimPolicy};
 pub(crate) use self::policy::{RetentionPolicy, is_annotated_to_retain, must_retain};
 use super::description::says_vm_vanished;
 use super::node_identity::{has_joined, is_migrated};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 /// Whether the machine has left its set to be retained.
 pub(crate) fn is_retained(machine: &Machine) -> bool {

@@ -4,7 +4,8 @@
 //! for one that is still to come, and the pool would grow twice. Taken as the model for new Nodes,
 //! it would make the pool look unfit for every pod.
 
-use k8s_openapi::api::core::v1::{Node, Taint};
+use crate::object::Node;
+use k8s_openapi::api::core::v1::Taint;
 use mcm_api::keys::taint::{AUTOSCALER_DELETING, AUTOSCALER_UNREADY};
 
 /// Tells our taints from the autoscaler's own, whose value is a time.
@@ -14,15 +15,15 @@ const EFFECT: &str = "PreferNoSchedule";
 const KEYS: [&str; 2] = [AUTOSCALER_DELETING, AUTOSCALER_UNREADY];
 
 pub(crate) fn set_autoscaler_taints(node: &mut Node, is_retained: bool) {
+    let taints = &mut node.spec.taints;
     if is_retained {
-        let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
         for key in KEYS {
             if taints.iter().all(|taint| taint.key != key) {
                 let (key, effect, value) = (key.into(), EFFECT.into(), Some(VALUE.into()));
                 taints.push(Taint { key, effect, value, time_added: None });
             }
         }
-    } else if let Some(taints) = node.spec.as_mut().and_then(|spec| spec.taints.as_mut()) {
+    } else {
         taints.retain(|it| !(KEYS.contains(&&*it.key) && it.value.as_deref() == Some(VALUE)));
     }
 }

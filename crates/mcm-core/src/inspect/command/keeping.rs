@@ -1,6 +1,5 @@
 //! Whether a preservation would keep a machine's VM, and what to suggest for keeping it.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{
     LAST_APPLIED_NODE_PRESERVE, MARKED_FOR_DELETION_TIME, PRESERVE, SUSPEND_UNTIL,
 };
@@ -12,7 +11,7 @@ use crate::domain::suspension::Suspension;
 use crate::inspect::{Explanation, Snapshot};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::health::deleted_node;
-use crate::object::{Kind, Meta};
+use crate::object::{Kind, Meta, Node};
 use crate::store::{deployment_name, owner_of};
 
 impl Snapshot {

@@ -1,6 +1,5 @@
 //! `preserve` and `release`.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation::{
     KEPT_FROM_CASCADE, LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_AFTERWARDS,
     PRESERVE_WHEN_FAILED_FOR,
@@ -14,7 +13,7 @@ use crate::domain::preservation::period::is_until_released;
 use crate::domain::{preservation, retention};
 use crate::inspect::Snapshot;
 use crate::inspect::failure_handling::{describe, describe_length};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::plan::Step;
 use crate::set_controller::machine_set::failure_outcome::FinalState;
 

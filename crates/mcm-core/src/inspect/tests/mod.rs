@@ -23,14 +23,13 @@ mod warnings;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{finalizer, label};
 use mcm_api::{Machine, MachineClass, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::object::time::{seconds, stamp};
-use crate::object::{Meta, Typed};
+use crate::object::{Meta, Node, Typed};
 use crate::testing::pool::{POOL, merged, set_harness};
 use crate::testing::{Harness, NAMESPACE};
 use crate::{Engine, Kind, MachineSettings, Object, PublishedSettings, SetSettings};

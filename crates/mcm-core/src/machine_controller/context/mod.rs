@@ -5,7 +5,6 @@ mod predicates;
 mod status;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::label;
 use mcm_api::{LastOperation, Machine, MachineClass, MachineStatus, Phase};
 use mcm_provider::MachineRequest;
@@ -21,7 +20,7 @@ use crate::domain::suspension::Suspension;
 use crate::domain::{node_identity, readiness, stand_in};
 use crate::engine::View;
 use crate::object::time::{after, seconds};
-use crate::object::{Kind, Meta, ObjectRef, Scope};
+use crate::object::{Kind, Meta, Node, ObjectRef, Scope};
 use crate::plan::{CONTINUE, Event, Flow, Metric, Plan, PlanNumber, STOP, Sample, Step, stop_if};
 
 /// How long a proof that the Node cache is current may be shared.

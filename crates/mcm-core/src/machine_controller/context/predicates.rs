@@ -1,13 +1,12 @@
 //! Questions about a machine that several stages ask. None of them plans anything.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, Phase};
 
 use super::ReconcileContext;
 use crate::domain::node_identity::is_migrated;
 use crate::domain::{conditions, node_identity};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 impl<'a> ReconcileContext<'a> {
     /// Whether a machine that looks new has in fact joined before, and lost its status. A Node that
@@ -65,7 +64,7 @@ pub(crate) fn instance_hooks(machine: &Machine) -> impl Iterator<Item = (&str, &
 }
 
 pub(crate) fn awaits_critical_components(node: &Node) -> bool {
-    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let mut taints = node.spec.taints.iter();
     taints.any(|t| t.key == taint::CRITICAL_COMPONENTS_NOT_READY && t.effect == "NoSchedule")
 }
 

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_provider::{Vm, VmList};
 
@@ -16,8 +15,8 @@ use crate::domain::description::quote;
 use crate::domain::node_identity::{self, is_unclaimed_and_new, nodes_named_after, nodes_on};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry;
-use crate::object::Meta;
 use crate::object::provider_id::may_be_same_vm;
+use crate::object::{Meta, Node};
 use crate::plan::{CONTINUE, Flow, STOP};
 
 /// The listing that the attempt under way has asked for.

@@ -4,15 +4,14 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_provider::{Code, DriverError, Vm, VmList};
 
 use super::{Creation, CreationStep, LOOKUP_TIMEOUT};
 use crate::domain::{conditions, node_identity};
 use crate::machine_controller::adoption;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::Kind;
 use crate::object::time::{after, minutes, seconds};
+use crate::object::{Kind, Node};
 use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Flow, STOP};
 
 /// How long a failing listing is retried while an unclaimed Node may be the machine's.

@@ -1,6 +1,5 @@
 //! The steps of a deletion that remove the VolumeAttachments and the Node from the target cluster.
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_api::OperationState;
 use mcm_api::keys::finalizer;
@@ -10,7 +9,7 @@ use crate::domain::description::DeletionStep;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::Blocker;
 use crate::object::time::seconds;
-use crate::object::{Kind, Meta, Object, Scope};
+use crate::object::{Kind, Meta, Node, Object, Scope};
 use crate::plan::{Step, Verb};
 use crate::store::Index;
 
@@ -34,8 +33,7 @@ impl Deletion {
         let Some(node) = ctx.node else {
             return done("The Node is gone, so no volume has to be detached".to_owned());
         };
-        let attached = node.status.as_ref().and_then(|status| status.volumes_attached.as_ref());
-        if attached.is_none_or(Vec::is_empty) {
+        if node.status.volumes_attached.is_empty() {
             return done(format!("Node Volumes for node: {} are already detached", node.name()));
         }
         let scope = Scope::All(Kind::VolumeAttachment);

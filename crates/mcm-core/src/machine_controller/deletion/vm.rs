@@ -1,7 +1,6 @@
 //! The step of a deletion that asks the guard, calls `DeleteMachine` and checks the answer.
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
 use mcm_provider::{Code, DriverError, VmList};
 
@@ -14,9 +13,9 @@ use crate::machine_controller::drain::Blocker;
 use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDecision, Refusal};
 use crate::machine_controller::retry::{DriverAnswer, Retry};
 use crate::machine_controller::{guard, metrics, retry};
-use crate::object::Meta;
 use crate::object::provider_id::may_be_listed_as;
 use crate::object::time::{Backoff, after, seconds};
+use crate::object::{Meta, Node};
 use crate::plan::{Call, CallPurpose, CallReply, is_throttling};
 
 const DELETE_RETRY: Backoff = Backoff { first: retry::SHORT, limit: retry::LONG };

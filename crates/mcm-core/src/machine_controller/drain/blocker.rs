@@ -1,11 +1,10 @@
 //! What blocks a drain or another step of a deletion, in the form that the status needs.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::OperationState;
 
 use crate::domain::description::quote;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::Kind;
+use crate::object::{Kind, Node};
 use crate::plan::{ApiError, Cause, Flow, Verb};
 
 #[derive(Clone)]

@@ -1,11 +1,10 @@
 //! Finds the PodDisruptionBudgets behind a refused eviction.
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 
 use crate::domain::budget::selects;
-use crate::object::{Meta, Object};
+use crate::object::{Meta, Object, Pod};
 use crate::store::Cache;
 
 pub(super) struct MatchingBudget {

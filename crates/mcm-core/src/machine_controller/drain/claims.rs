@@ -4,9 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{
-    PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
-};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use mcm_provider::VolumeRequest;
 
@@ -14,7 +12,7 @@ use super::pods;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::DriverAnswer;
 use crate::object::time::seconds;
-use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
+use crate::object::{Kind, Meta, Object, ObjectRef, Pod, Scope};
 use crate::plan::{Call, CallPurpose, CallReply};
 use crate::store::Index;
 
@@ -159,7 +157,7 @@ impl VolumeMove {
         let Some(node) = ctx.node.filter(|_| !self.volumes.is_empty()) else {
             return MoveState::Done;
         };
-        let mut attached = node.status.iter().flat_map(|s| s.volumes_attached.iter().flatten());
+        let mut attached = node.status.volumes_attached.iter();
         if self.detached.is_none()
             && attached.any(|a| self.volumes.iter().any(|volume| a.name.contains(&volume.cloud_id)))
         {

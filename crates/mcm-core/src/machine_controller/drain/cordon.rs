@@ -1,6 +1,5 @@
 //! Closes a Node to new pods before its pods are removed.
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation;
 use mcm_api::keys::node_condition::TERMINATING;
 use mcm_api::keys::value::UNHEALTHY;
@@ -12,7 +11,7 @@ use crate::domain::disruption::Disruption;
 use crate::domain::readiness::is_cordoned;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
-use crate::object::{Kind, Meta};
+use crate::object::{Kind, Meta, Node};
 use crate::plan::{CONTINUE, Flow, STOP, Verb};
 
 /// Stops until the Node is closed to new pods, or is absent. If `urgent`, this goes on without a
@@ -44,7 +43,7 @@ pub(super) fn close_node(
             exclude(node);
         }
         // Any pod may have arrived while the Node was uncordoned, so an earlier record is void.
-        if node.spec.get_or_insert_default().unschedulable.replace(true) != Some(true) {
+        if node.spec.unschedulable.replace(true) != Some(true) {
             node.remove_annotation(annotation::DRAIN_RESIDENTS);
         }
     };

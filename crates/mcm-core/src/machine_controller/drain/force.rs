@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
 use mcm_api::keys::label;
 
 use super::record::DrainRecord;
@@ -14,7 +13,7 @@ use crate::domain::{conditions, workload};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::object::time::{after, minutes};
-use crate::object::{Kind, Meta};
+use crate::object::{Kind, Meta, Pod};
 use crate::plan::{CONTINUE, Completion, Event, STOP, Step, Verb};
 
 /// A Node that has been dead for this long has no kubelet that could end its pods.

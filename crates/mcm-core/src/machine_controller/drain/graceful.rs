@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 
 use super::claims::{Claims, MoveState};
 use super::record::DrainRecord;
@@ -19,7 +18,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, stamp};
-use crate::object::{Kind, Meta, Object, Scope};
+use crate::object::{Kind, Meta, Object, Pod, Scope};
 use crate::plan::{ApiError, CONTINUE, Cause, Completion, Detail, Flow, STOP, Verb};
 
 #[derive(Default)]

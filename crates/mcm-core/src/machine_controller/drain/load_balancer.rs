@@ -2,7 +2,6 @@
 //! VM until their connections have ended. The pods are evicted meanwhile.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::annotation::EXCLUDED_SINCE;
 use mcm_api::keys::label::EXCLUDE_FROM_LOAD_BALANCERS;
@@ -10,8 +9,8 @@ use mcm_api::keys::label::EXCLUDE_FROM_LOAD_BALANCERS;
 use super::force::dead_from;
 use crate::domain::planned_request::is_false;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::Meta;
 use crate::object::time::{after, whole_second_from};
+use crate::object::{Meta, Node};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LoadBalancerWait {

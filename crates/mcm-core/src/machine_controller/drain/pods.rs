@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::{Node, Pod};
 
 use super::Blocker;
 use crate::domain::drain_rules::{self, is_skipped};
@@ -11,7 +10,7 @@ use crate::domain::near_miss::{self, MAX_FINDINGS};
 use crate::domain::workload::{has_ended, phase, workload};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::seconds;
-use crate::object::{Kind, Meta, Object, ObjectRef, Scope};
+use crate::object::{Kind, Meta, Node, Object, ObjectRef, Pod, Scope};
 use crate::plan::Verb;
 
 /// The workload, without the skipped pods, and without the pending ones that a controller keeps

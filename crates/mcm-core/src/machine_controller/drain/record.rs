@@ -5,7 +5,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
 use mcm_api::keys::annotation::DRAIN_RESIDENTS;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +13,7 @@ use super::{Blocker, pods};
 use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain_purpose::DrainPurpose;
-use crate::object::{Meta, Object};
+use crate::object::{Meta, Node, Object, Pod};
 use crate::plan::{CONTINUE, Flow};
 
 /// Stored in an annotation on the Node, and only if some pod can get past the cordon or taint.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
 
 use super::claims::{Claims, MoveState, VolumeMove};
 use super::wait_reasons::WaitReasons;
@@ -12,7 +11,7 @@ use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::retry::SHORT;
 use crate::object::time::{after, seconds};
-use crate::object::{Kind, Scope};
+use crate::object::{Kind, Pod, Scope};
 use crate::plan::{ApiError, CONTINUE, Cause, Detail, Event, Flow, Step, stop_if};
 
 const EVICTION_INTERVAL: SignedDuration = seconds(20);

@@ -1,15 +1,14 @@
 //! Collects what a graceful drain waits for in one reconcile, and words it for the status.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
 
 use super::budget::MatchingBudget;
 use super::{Blocker, Progress};
 use crate::domain::drain_rules::DrainRule;
 use crate::domain::workload;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
+use crate::object::{Meta, Pod};
 
 /// A drain that only waits reports that after this long, so a routine one writes no status.
 const QUIET_PERIOD: SignedDuration = seconds(10);

@@ -15,7 +15,6 @@ mod refusal;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::label;
 use mcm_provider::{MachineRequest, Vm, VmList};
@@ -32,7 +31,7 @@ use crate::domain::suspension::Suspension;
 use crate::domain::workload::workload;
 use crate::engine::View;
 use crate::object::time::seconds;
-use crate::object::{Kind, Meta, ObjectRef, Scope};
+use crate::object::{Kind, Meta, Node, ObjectRef, Scope};
 use crate::plan::permit::LIFETIME;
 use crate::plan::{DeletionPermit, LaneKind, NeedsApproval, Plan, PlanNumber, Verb};
 

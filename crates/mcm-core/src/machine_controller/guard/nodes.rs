@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::label;
 use mcm_provider::VmList;
@@ -10,7 +9,7 @@ use mcm_provider::VmList;
 use crate::domain::node_identity::{machines_on, node_of};
 use crate::domain::{conditions, node_identity, preservation, retention};
 use crate::object::provider_id::may_be_same_vm;
-use crate::object::{Meta, provider_id};
+use crate::object::{Meta, Node, provider_id};
 use crate::store::{Index, Store};
 
 /// The machine's Node, and any other ready Node on its VM.

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, Phase};
 
 use super::group;
@@ -16,8 +15,8 @@ use crate::domain::{conditions, node_identity, retention, stand_in};
 use crate::engine::{Key, Queue};
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::ReconcileContext;
-use crate::object::Meta;
 use crate::object::time::{after, seconds, stamp};
+use crate::object::{Meta, Node};
 use crate::plan::{CONTINUE, Flow};
 use crate::store::Store;
 

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use mcm_api::MachineClass;
 use mcm_api::keys::annotation::LAST_APPLIED_VIRTUAL_CAPACITY as RECORD;
 
 use super::quantity;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 
 type Resources = BTreeMap<String, Quantity>;
 
@@ -16,8 +15,10 @@ static NONE: Resources = Resources::new();
 
 pub(super) struct VirtualCapacity<'a>(&'a Resources);
 
-fn capacity(node: &Node) -> &Resources {
-    node.status.as_ref().and_then(|status| status.capacity.as_ref()).unwrap_or(&NONE)
+/// The Node's own quantities of these resources, which the API server has made canonical.
+fn capacity(node: &Node, wanted: &Resources) -> Resources {
+    let present = node.status.capacity.iter().filter(|(name, _)| wanted.contains_key(*name));
+    present.map(|(name, quantity)| (name.to_owned(), Quantity(quantity.to_owned()))).collect()
 }
 
 fn recorded(node: &Node) -> Option<Resources> {
@@ -40,15 +41,13 @@ impl<'a> VirtualCapacity<'a> {
     }
 
     pub(super) fn is_applied(&self, node: &Node) -> bool {
-        self.is_within(capacity(node))
-            && !self.dropped(node).iter().any(|name| capacity(node).contains_key(name))
+        self.is_within(&capacity(node, self.0))
+            && !self.dropped(node).iter().any(|name| node.status.capacity.get(name).is_some())
     }
 
     pub(super) fn apply(&self, node: &mut Node) {
-        let dropped = self.dropped(node);
-        let capacity = node.status.get_or_insert_default().capacity.get_or_insert_default();
-        capacity.retain(|name, _| !dropped.contains(name));
-        capacity.extend(self.0.clone());
+        self.dropped(node).iter().for_each(|name| node.status.capacity.remove(name));
+        self.0.iter().for_each(|(name, quantity)| node.status.capacity.insert(name, &quantity.0));
     }
 
     /// Updates the record only after the capacity, since the old record says what to remove.
@@ -59,9 +58,7 @@ impl<'a> VirtualCapacity<'a> {
         if self.0.is_empty() {
             node.remove_annotation(RECORD);
         } else if !recorded(node).is_some_and(|r| r.len() == self.0.len() && self.is_within(&r)) {
-            // The API server has put the Node's quantities into their canonical form.
-            let mut canonical = capacity(node).clone();
-            canonical.retain(|name, _| self.0.contains_key(name));
+            let canonical = capacity(node, self.0);
             node.set_annotation(RECORD, serde_json::to_string(&canonical).unwrap_or_default());
         }
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, NodeSpec, Taint};
+use k8s_openapi::api::core::v1::{NodeSpec, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use mcm_api::keys::annotation::LAST_APPLIED_TEMPLATE;
 use mcm_api::{NodeTemplate, TemplateMeta};
 use serde::Serialize;
 
 use crate::domain::hold;
-use crate::object::Meta;
+use crate::object::{Meta, Node, TextMap};
 
 pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
     let stored = node.annotation(LAST_APPLIED_TEMPLATE).map(serde_json::from_str::<NodeTemplate>);
@@ -17,17 +17,16 @@ pub(super) fn apply(node: &mut Node, template: &NodeTemplate) {
         Some(Ok(record)) => applies_the_same(record, template),
         Some(Err(_)) => false,
         None => {
-            applies_the_same(&NodeTemplate::default(), template)
-                && node.metadata.annotations.is_some()
+            applies_the_same(&NodeTemplate::default(), template) && !node.annotations.is_empty()
         }
     };
     let earlier = stored.and_then(Result::ok).unwrap_or_default();
 
     let (old, new) = (&earlier.metadata, &template.metadata);
-    apply_map(&mut node.metadata.labels, &old.labels, &new.labels);
+    apply_map(&mut node.labels, &old.labels, &new.labels);
     // Our hold against scale-down outranks the template, or each would undo the other for ever.
     hold::edit_without_hold(node, |node| {
-        apply_map(&mut node.metadata.annotations, &old.annotations, &new.annotations);
+        apply_map(&mut node.annotations, &old.annotations, &new.annotations);
     });
     apply_taints(node, taints(&earlier), taints(template));
     if !is_current {
@@ -58,23 +57,19 @@ fn applies_the_same(a: &NodeTemplate, b: &NodeTemplate) -> bool {
 }
 
 fn apply_map(
-    on_node: &mut Option<BTreeMap<String, String>>,
+    on_node: &mut TextMap,
     earlier: &BTreeMap<String, String>,
     wanted: &BTreeMap<String, String>,
 ) {
-    if let Some(entries) = on_node {
-        entries.retain(|key, _| wanted.contains_key(key) || !earlier.contains_key(key));
-    }
-    if !wanted.is_empty() {
-        on_node.get_or_insert_default().extend(wanted.clone());
-    }
+    on_node.retain(|key| wanted.contains_key(key) || !earlier.contains_key(key));
+    wanted.iter().for_each(|(key, value)| on_node.insert(key, value));
 }
 
 fn apply_taints(node: &mut Node, earlier: &[Taint], wanted: &[Taint]) {
     if earlier.is_empty() && wanted.is_empty() {
         return;
     }
-    let on_node = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    let on_node = &mut node.spec.taints;
     let lists = |list: &[Taint], taint: &Taint| list.iter().any(|t| is_same_taint(t, taint));
     on_node.retain(|taint| lists(wanted, taint) || !lists(earlier, taint));
     for taint in wanted {

@@ -6,7 +6,6 @@
 mod node;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Phase;
 use mcm_api::keys::annotation::{
     LAST_APPLIED_NODE_PRESERVE, PRESERVE, PRESERVE_WHEN_FAILED_FOR, PRESERVED_FOR,
@@ -22,7 +21,7 @@ use crate::domain::preservation::{
 };
 use crate::domain::{preservation, retention};
 use crate::object::time::stamp;
-use crate::object::{Meta, ObjectRef};
+use crate::object::{Meta, Node, ObjectRef};
 use crate::plan::{CONTINUE, Event, Flow};
 
 /// Starts, continues or ends the machine's preservation or retention.

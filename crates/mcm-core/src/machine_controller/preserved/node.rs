@@ -1,7 +1,6 @@
 //! The Node of a preserved or retained machine: its hold, taint, drain and condition.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::node_condition;
 use mcm_api::{OperationState, Phase};
 
@@ -11,7 +10,7 @@ use crate::domain::{conditions, hold, preservation, retention};
 use crate::machine_controller::context::ReconcileContext;
 use crate::machine_controller::drain::{Drain, DrainSpec, DrainUse, Progress};
 use crate::machine_controller::drain_purpose::DrainPurpose;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::plan::{Event, Step};
 
 const STOPPED: &str = "Preservation stopped.";

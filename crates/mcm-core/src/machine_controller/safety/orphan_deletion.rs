@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_provider::{Code, DriverError, VmList};
 
 use crate::domain::description::quote;
@@ -12,8 +11,8 @@ use crate::machine_controller::class::Class;
 use crate::machine_controller::guard::{DeletionAttempt, DeletionReason, GuardDecision, Refusal};
 use crate::machine_controller::orphan_rules::{placeholder_machine, twin_of};
 use crate::machine_controller::{MachineSettings, guard};
-use crate::object::Kind;
 use crate::object::time::minutes;
+use crate::object::{Kind, Node};
 use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Event, Flow, Plan, Step, Verb};
 
 #[derive(Default)]
@@ -113,7 +112,7 @@ impl OrphanQueue {
 /// Cordons an orphan's empty Node, so that it stays empty. Stops for that unless the patch fails.
 fn cordon(view: View<'_>, node: &str, plan: &mut Plan) -> Flow {
     let node = view.store.get::<Node>(node).map(Arc::as_ref);
-    let cordon = |node: &mut Node| node.spec.get_or_insert_default().unschedulable = Some(true);
+    let cordon = |node: &mut Node| node.spec.unschedulable = Some(true);
     if view.failure(Verb::Patch, Kind::Node).is_some() {
         return CONTINUE;
     }

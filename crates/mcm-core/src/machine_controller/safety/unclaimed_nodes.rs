@@ -7,7 +7,6 @@ mod ownership;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, finalizer, label};
 
@@ -17,7 +16,7 @@ use crate::engine::View;
 use crate::machine_controller::MachineSettings;
 use crate::machine_controller::context::is_being_created;
 use crate::object::time::{after, minutes, seconds};
-use crate::object::{Kind, Meta, Scope, is_label, provider_id};
+use crate::object::{Kind, Meta, Node, Scope, is_label, provider_id};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::store::{Index, Store};
 

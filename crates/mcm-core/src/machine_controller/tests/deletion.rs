@@ -61,7 +61,7 @@ fn the_node_says_why_it_is_terminating() {
         }
         world.remove("m");
         assert_eq!(world.condition("m", "Terminating")["reason"], want);
-        assert_eq!(world.node("m").spec.unwrap().unschedulable, Some(true));
+        assert_eq!(world.node("m").spec.unschedulable, Some(true));
     }
 }
 
@@ -89,7 +89,7 @@ fn hooks_hold_their_step_unless_the_deletion_is_forced() {
     world.remove("m");
     world.advance(minutes(600));
     world.assert_description("m", &format!("{PRE_DRAIN_HOOK}. Initiate node drain"));
-    assert_eq!(world.node("m").spec.unwrap().unschedulable, None);
+    assert_eq!(world.node("m").spec.unschedulable, None);
 
     world.change_machine("m", annotated(PRE_DRAIN_HOOK, Value::Null));
     world.assert_description("m", &format!("{PRE_TERMINATE_HOOK}. Initiate VM deletion"));

@@ -293,7 +293,7 @@ fn a_machine_without_a_node_takes_none_for_its_last_segment() {
         world.remove("b");
         assert!(world.is_gone("b") && !vms(&world).contains(&own.to_owned()));
         assert_eq!(world.count("evict") + world.count("delete Node"), 0);
-        assert_ne!(world.node("a").spec.unwrap().unschedulable, Some(true));
+        assert_ne!(world.node("a").spec.unschedulable, Some(true));
     }
 }
 

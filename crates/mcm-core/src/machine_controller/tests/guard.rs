@@ -180,7 +180,7 @@ fn of_two_machines_that_have_stored_one_id_only_the_last_takes_the_vm() {
         world.add("copy", json!({"metadata": fields, "spec": {"providerID": "cloud:///first-1"}}));
         world.remove(order[0]);
         world.advance(minutes(1));
-        assert_eq!((vms(&world).len(), world.node("first").spec.unwrap().unschedulable), (1, None));
+        assert_eq!((vms(&world).len(), world.node("first").spec.unschedulable), (1, None));
         if order[0] == "first" {
             world.assert_description("first", "Machine copy has the same provider ID");
         }
@@ -303,7 +303,7 @@ fn only_a_pod_that_has_not_finished_keeps_an_orphan() {
         world.set_ready("nobody", ready);
         world.add_pod("job", "nobody", json!({"status": {"phase": phase}}));
         world.advance(minutes(60));
-        let is_cordoned = world.node("nobody").spec.unwrap().unschedulable.is_some();
+        let is_cordoned = world.node("nobody").spec.unschedulable.is_some();
         assert_eq!(vms(&world).len(), usize::from(stays), "{ready} {phase}");
         assert_eq!(is_cordoned, !stays, "{ready} {phase}");
     }

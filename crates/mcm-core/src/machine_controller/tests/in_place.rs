@@ -40,7 +40,7 @@ fn the_agent_starts_only_after_the_drain_and_may_succeed_on_a_second_try() {
     assert_eq!(world.phase("m"), Phase::Running);
     let mirrored = world.machine("m").status.unwrap().conditions;
     assert!(mirrored.iter().any(|it| it.reason.as_deref() == Some("UpdateSuccessful")));
-    assert_eq!(world.node("m").spec.unwrap().unschedulable, Some(true));
+    assert_eq!(world.node("m").spec.unschedulable, Some(true));
 }
 
 #[test]

@@ -36,7 +36,6 @@ use std::rc::Rc;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label, taint};
 use mcm_api::{LastOperation, Machine, Phase};
 use mcm_provider::{Code, DriverError, Vm, VmDeleted};
@@ -44,8 +43,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::MachineSettings;
-use crate::object::Meta;
 use crate::object::time::{minutes, seconds, stamp};
+use crate::object::{Meta, Node};
 use crate::testing::{Harness, NAMESPACE, START};
 use crate::{Call, CallReply, Cause, Engine, Kind};
 

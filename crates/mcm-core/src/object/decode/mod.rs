@@ -5,9 +5,8 @@ pub(crate) mod lean;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, NodeStatus, Pod, PodSpec, PodStatus, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
-use mcm_api::keys::annotation;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::{Path, Segment};
@@ -19,10 +18,6 @@ pub struct DecodeError(String);
 
 /// After this many bad fields, only the metadata is kept.
 const MAX_BAD_FIELDS: usize = 8;
-const FOREIGN_POD_ANNOTATIONS: [&str; 3] =
-    [annotation::MIRROR_POD, annotation::KARPENTER_DO_NOT_DISRUPT, annotation::SAFE_TO_EVICT];
-/// Each of our pod annotations has two of these, so that a misspelt one is kept for its warning.
-const POD_ANNOTATION_FRAGMENTS: [&str; 3] = ["sapcloud", "drain", "disrupt"];
 
 pub(crate) fn decode_leniently<K: Resource<DynamicType = ()> + DeserializeOwned, B>(
     json: &str,
@@ -37,10 +32,7 @@ pub(crate) fn decode_leniently<K: Resource<DynamicType = ()> + DeserializeOwned,
     if object.meta().name.is_none() {
         return Err(DecodeError("it has no name".to_owned()));
     }
-    // `trim_node` keeps the few entries that matter to a hold.
-    if K::kind(&()) != "Node" {
-        object.meta_mut().managed_fields = None;
-    }
+    object.meta_mut().managed_fields = None;
     trim(&mut object);
     Ok((hold(Arc::new(object)), problem.map(Arc::from)))
 }
@@ -69,7 +61,7 @@ fn without_bad_fields<K: Resource<DynamicType = ()> + DeserializeOwned>(
         }
     }
     let bare = serde_json::json!({ "metadata": value.get("metadata"), "spec": {} });
-    let object = serde_json::from_value(bare).map_err(|e| DecodeError(e.to_string()))?;
+    let object = serde_path_to_error::deserialize(&bare).map_err(|e| DecodeError(e.to_string()))?;
     Ok((object, problem))
 }
 
@@ -104,45 +96,6 @@ pub(crate) fn keep<K>(_: &mut K) {}
 /// `kubectl apply` keeps a second copy of the data in an annotation.
 pub(crate) fn trim_secret(secret: &mut Secret) {
     secret.metadata.annotations = None;
-}
-
-pub(crate) fn trim_node(node: &mut Node) {
-    super::field_managers::trim(node);
-    node.status = node.status.take().map(|status| NodeStatus {
-        capacity: status.capacity,
-        conditions: status.conditions,
-        volumes_attached: status.volumes_attached,
-        ..NodeStatus::default()
-    });
-}
-
-pub(crate) fn trim_pod(pod: &mut Pod) {
-    if let Some(annotations) = &mut pod.metadata.annotations {
-        annotations.retain(|key, _| {
-            let lowercase = key.to_ascii_lowercase();
-            FOREIGN_POD_ANNOTATIONS.contains(&key.as_str())
-                || POD_ANNOTATION_FRAGMENTS.iter().any(|fragment| lowercase.contains(fragment))
-        });
-    }
-    pod.status =
-        pod.status.take().map(|status| PodStatus { phase: status.phase, ..PodStatus::default() });
-    pod.spec = pod.spec.take().map(|spec| {
-        let volumes = spec.volumes.into_iter().flatten();
-        PodSpec {
-            node_name: spec.node_name,
-            priority: spec.priority,
-            termination_grace_period_seconds: spec.termination_grace_period_seconds,
-            tolerations: spec.tolerations.map(|mut all| {
-                // Nearly every pod has two `NoExecute` tolerations, which do not matter to a
-                // drain's cordon.
-                all.retain(|it| it.effect.as_deref() != Some("NoExecute"));
-                all.shrink_to_fit();
-                all
-            }),
-            volumes: Some(volumes.filter(|v| v.persistent_volume_claim.is_some()).collect()),
-            ..PodSpec::default()
-        }
-    });
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@
 //! owner and class, and gets a label that exempts it from scale-down; the sets are scaled to match;
 //! the label is removed; and the Node is uncordoned.
 
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, label, taint, value};
 use mcm_api::{Machine, MachineSet, Phase};
@@ -18,7 +17,7 @@ use crate::domain::planned_request::is_exempt;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::readiness::{is_available, is_live};
 use crate::domain::{conditions, stand_in};
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
 use crate::set_controller::machine_set::scale_down::is_just_moved;
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
@@ -126,6 +125,6 @@ pub(super) fn release(node: &mut Node) {
         node.remove_label(key);
     }
     node.remove_annotation(annotation::UPDATE_FAILED_REASON);
-    node.spec.get_or_insert_default().unschedulable = None;
+    node.spec.unschedulable = None;
     nodes::add_taint(node, taint::CRITICAL_COMPONENTS_NOT_READY, None, "NoSchedule");
 }

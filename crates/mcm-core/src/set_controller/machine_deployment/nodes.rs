@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::MarkChange::{Add, Leave, Remove};
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 use mcm_api::keys::{annotation, label, taint};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
@@ -19,8 +19,8 @@ use crate::domain::preservation::expiry;
 use crate::domain::readiness::is_live;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in;
-use crate::object::Meta;
 use crate::object::time::{after, seconds};
+use crate::object::{Meta, Node};
 use crate::plan::{Plan, Step};
 use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::UpdateMethod;
@@ -246,7 +246,7 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
 }
 
 pub(crate) fn is_tainted(node: &Node) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(is_rollout_taint)
+    node.spec.taints.iter().any(is_rollout_taint)
 }
 
 fn is_rollout_taint(taint: &Taint) -> bool {
@@ -254,7 +254,7 @@ fn is_rollout_taint(taint: &Taint) -> bool {
 }
 
 fn taints_mut(node: &mut Node) -> &mut Vec<Taint> {
-    node.spec.get_or_insert_default().taints.get_or_insert_default()
+    &mut node.spec.taints
 }
 
 /// The API server refuses two taints with the same key and effect.

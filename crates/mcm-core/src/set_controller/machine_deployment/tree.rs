@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet};
@@ -12,7 +11,7 @@ use crate::domain::node_identity::node_of;
 use crate::domain::readiness::is_live;
 use crate::domain::stand_in;
 use crate::engine::View;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::set_controller::counts::count;
 use crate::set_controller::machine_set::scale_down::{self, ScaleDownChoice};
 use crate::set_controller::machine_set::status::has_observed_spec;

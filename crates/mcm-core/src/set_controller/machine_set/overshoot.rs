@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::Resource;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
@@ -34,7 +33,7 @@ pub(super) enum FreezeDecision {
     Unfreeze,
 }
 
-pub(crate) fn has_label(object: &impl Resource) -> bool {
+pub(crate) fn has_label(object: &impl Meta) -> bool {
     object.label(label::FREEZE) == Some(LABEL_VALUE)
 }
 

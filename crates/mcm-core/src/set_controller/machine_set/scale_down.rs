@@ -10,7 +10,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::Resource;
 use mcm_api::Machine;
 use mcm_api::keys::{annotation, label, value};
 
@@ -135,7 +134,7 @@ pub(crate) fn is_just_moved(machine: &Machine) -> bool {
 }
 
 /// When the autoscaler last changed the replicas. A deployment copies this to its sets.
-pub(crate) fn scaler_time(object: &impl Resource) -> Option<Timestamp> {
+pub(crate) fn scaler_time(object: &impl Meta) -> Option<Timestamp> {
     object.annotation(annotation::SCALER_TIME)?.parse().ok()
 }
 

@@ -1,7 +1,6 @@
 //! Finds the pod that keeps an age limit from draining a Node. Nobody asked for that drain, so it
 //! must not be one that is bound to be forced.
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use mcm_api::keys::annotation::{DO_NOT_DISRUPT, KARPENTER_DO_NOT_DISRUPT, SAFE_TO_EVICT};
 
@@ -9,7 +8,7 @@ use crate::domain::drain_rules::DrainRule;
 use crate::domain::planned_request::is_false;
 use crate::domain::{budget, workload};
 use crate::engine::View;
-use crate::object::{Kind, Meta, Object, Scope};
+use crate::object::{Kind, Meta, Object, Pod, Scope};
 use crate::plan::{Plan, Verb};
 
 /// What protects the Node, as words that continue "It waits, because ". The outer `None` means that

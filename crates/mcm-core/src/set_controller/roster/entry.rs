@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
@@ -21,7 +20,7 @@ use crate::domain::preservation::protection;
 use crate::domain::readiness::{is_available, is_live, is_ready, is_selected_for_update};
 use crate::domain::{outage_record, planned_request, retention, stand_in};
 use crate::engine::View;
-use crate::object::Meta;
+use crate::object::{Meta, Node};
 use crate::set_controller::counts;
 use crate::set_controller::machine_deployment::is_tainted;
 use crate::set_controller::machine_set::propagation;

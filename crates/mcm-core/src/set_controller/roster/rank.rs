@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, Phase};
 
@@ -12,8 +11,8 @@ use crate::domain::planned_request;
 use crate::domain::preservation::protection::{self, PreservationState};
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in::{self, PAIR_PRIORITY};
-use crate::object::Meta;
 use crate::object::field_managers::{has_our_hold, is_applied_by_others};
+use crate::object::{Meta, Node};
 use crate::set_controller::machine_set::scale_down::marked_at;
 
 const DEFAULT_PRIORITY: i64 = 3;

@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::entry::EntryContext;
@@ -13,7 +12,7 @@ use super::{Concern, Roster, RosterBasis, machine};
 use crate::domain::node_identity::machines_near;
 use crate::domain::pool_settings::{DisruptionDefaults, TEMPLATE_KEYS};
 use crate::engine::View;
-use crate::object::{Kind, Meta, provider_id};
+use crate::object::{Kind, Meta, Node, provider_id};
 use crate::plan::PlanNumber;
 use crate::store::{Change, Index, Store, children, owner_of};
 

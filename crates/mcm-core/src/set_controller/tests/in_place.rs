@@ -38,8 +38,7 @@ fn an_updated_node_is_released_with_the_readiness_taint_alone() {
         let node = harness.get::<Node>(&name).unwrap();
         let taints = json!([{"key": mcm_api::keys::taint::CRITICAL_COMPONENTS_NOT_READY, "effect": "NoSchedule"}]);
         assert_eq!(json!(node.spec), json!({"taints": taints}));
-        assert_eq!(node.metadata.labels.unwrap_or_default().len(), 0);
-        assert_eq!(node.metadata.annotations.unwrap_or_default().len(), 0);
+        assert!(node.labels.is_empty() && node.annotations.is_empty(), "{node:?}");
 
         let (machine, set) = (harness.get::<Machine>(&name).unwrap(), harness.set_of(class));
         assert_eq!(machine.controller().unwrap().uid, set.id());

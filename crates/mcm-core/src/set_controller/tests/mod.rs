@@ -18,7 +18,6 @@ mod rollouts;
 mod selectors;
 mod sets;
 
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
@@ -27,7 +26,7 @@ use super::SetSettings;
 use super::machine_deployment::is_tainted;
 use crate::domain::conditions::update_reason;
 use crate::object::time::{minutes, seconds};
-use crate::object::{Meta, Typed};
+use crate::object::{Meta, Node, Typed};
 use crate::testing::pool::{POOL, in_place, manifest, merged, rolling, set_harness};
 use crate::testing::{Harness, NAMESPACE};
 use crate::{Cause, Kind};

@@ -23,7 +23,7 @@ proptest! {
             prop_assert!(wanted.is_applied(&node));
             prop_assert_eq!(&recorded(&node).unwrap_or_default(), &resources);
             resources.extend(own.clone());
-            prop_assert_eq!(capacity(&node), &resources);
+            prop_assert_eq!(serde_json::json!(node.status.capacity), serde_json::json!(resources));
         }
     }
 }

@@ -1,6 +1,5 @@
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
 use proptest::prelude::*;
 use serde_json::{from_value, json};
 
@@ -23,9 +22,11 @@ fn template(entries: &Entries) -> NodeTemplate {
 fn parts(node: &Node) -> [Entries; 3] {
     let mut annotations = node.annotations().clone();
     annotations.remove(LAST_APPLIED_TEMPLATE);
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let taints = node.spec.taints.iter();
     let taints: BTreeSet<_> = taints.map(|it| (it.key.clone(), value(it).to_owned())).collect();
-    [node.labels().clone(), annotations, taints.into_iter().collect()]
+    let entries =
+        |map: &TextMap| map.iter().map(|(key, value)| (key.into(), value.into())).collect();
+    [entries(node.labels()), entries(&annotations), taints.into_iter().collect()]
 }
 
 proptest! {

@@ -7,15 +7,14 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineSet};
 use mcm_provider::VmList;
 
 use super::machine_of;
 use crate::domain::{conditions, node_identity, retention};
-use crate::object::Meta;
 use crate::object::time::{after, minutes};
+use crate::object::{Meta, Node};
 use crate::store::{Change, Index, Store};
 
 /// A Node whose VM has just gone is still ready for a while. After this long, it has a VM.

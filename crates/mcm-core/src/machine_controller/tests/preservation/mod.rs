@@ -20,8 +20,7 @@ fn expiry(world: &MachineWorld) -> Option<Timestamp> {
 fn node_state(world: &MachineWorld) -> (bool, bool, Value) {
     let node = world.node("m");
     let held = node.annotation(annotation::SCALE_DOWN_DISABLED).is_some();
-    let tainted =
-        node.spec.unwrap().taints.unwrap_or_default().iter().any(|t| t.key == taint::PRESERVED);
+    let tainted = node.spec.taints.iter().any(|t| t.key == taint::PRESERVED);
     (held, tainted, world.condition("m", "Preserved")["status"].clone())
 }
 
@@ -81,7 +80,7 @@ fn a_machine_is_preserved_fails_recovers_fails_again_and_expires() {
     assert_eq!(expiry(&world), Some(START + minutes(60)), "the set must see that it has expired");
     assert_eq!(world.node("m").annotation(annotation::PRESERVE), None);
     assert_eq!(world.machine("m").annotation(annotation::LAST_APPLIED_NODE_PRESERVE), None);
-    assert_eq!(world.node("m").spec.unwrap().unschedulable, Some(true));
+    assert_eq!(world.node("m").spec.unschedulable, Some(true));
 }
 
 #[test]
