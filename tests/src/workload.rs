@@ -19,13 +19,13 @@ pub use requests::{RequestCounts, RequestKind, RequestMeter};
 pub const POOL: &str = "pool";
 /// What the cloud takes from `CreateMachine` to a registered Node.
 pub const CLOUD_TIME: Duration = CREATE_TIME.saturating_add(JOIN_TIME);
-/// The most requests per machine that [`Workload::scale_up`] may cost.
-pub const UP_BUDGET: usize = 9;
+/// The requests that [`Workload::scale_up`] makes about each machine, when nothing comes in between.
+pub const UP_REQUESTS: usize = 8;
 /// The same for [`Workload::roll`], with [`PODS_PER_NODE`].
-pub const ROLL_BUDGET: usize = 40;
+pub const ROLL_REQUESTS: usize = 32;
 /// The same for [`Workload::delete`].
-pub const DELETE_BUDGET: usize = 13;
-/// The load for which the budgets hold.
+pub const DELETE_REQUESTS: usize = 11;
+/// The load for which those counts hold.
 pub const PODS_PER_NODE: usize = 10;
 
 const CREATE_TIME: Duration = Duration::from_millis(200);

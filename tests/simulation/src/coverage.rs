@@ -42,7 +42,7 @@ features! {
         ReplacementWaited Thawed TwinVm RetainedNodeDeleted RetainedWhileUnknown PodCameBack
         FinishedPod VolumeMoved VolumeDetachedByForce UpdatedInPlace UpdateFailed
         StandInCreated StandInFailed OutageProbed OutageRuledOut CanarySoaked RolloutHalted
-        WaitedAtGate WaitedForTurn ReplicaReturned;
+        WaitedAtGate WaitedForTurn ReplicaReturned HeldByFirstWrite Marker;
     "drain rule": PodSkipped JobCompleted JobTimedOut LaterWave LastCall LoadBalancersWaited;
     "left to a person": BusyOrphanDrained WaitingMachineDeleted AmbiguousTwinDeleted;
     "work": Plan Write DriverCall;

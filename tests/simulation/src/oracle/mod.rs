@@ -4,8 +4,8 @@
 //! is written is judged as it stands, and all others by a window of moments, of which one must
 //! justify the write:
 //!
-//! - What destroys gets the *confirmable* window. It opens with the live reads that came directly
-//!   before the decision, or else with the decision itself. A lagging cache is no excuse.
+//! - What destroys gets the *confirmable* window. It opens with the live reads and markers that came
+//!   directly before the decision, or else with the decision itself. A lagging cache is no excuse.
 //! - What can be undone gets the *watched* window. It opens where the process's slowest watch
 //!   stood. Forgetting one's own writes is no excuse.
 
@@ -27,7 +27,7 @@ mod vms;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use mcm_api::keys::annotation;
+use mcm_api::keys::{annotation, label};
 use mcm_core::{HISTORY_SECRET, Kind, ObjectRef, Request};
 use serde_json::Value;
 
@@ -275,7 +275,10 @@ impl Oracle {
                 drains::judge_handover(ctx, new)
             }
             (Kind::Node, Some(old), Some(new)) => {
-                Ok(gains(old, new, annotation::HELD_FOR).then_some(Feature::NodeHeld))
+                let is_first =
+                    program == ProgramId::Machines && old.label(label::MACHINE_NAME).is_none();
+                let feature = if is_first { Feature::HeldByFirstWrite } else { Feature::NodeHeld };
+                Ok(gains(old, new, annotation::HELD_FOR).then_some(feature))
             }
             _ => Ok(None),
         }

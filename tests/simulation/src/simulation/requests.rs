@@ -111,6 +111,7 @@ impl Simulation<'_> {
             return Ok(outcome);
         };
         self.count(Feature::Write);
+        self.count_if(flight.step.gathers_evidence(), Feature::Marker);
         let Self { store, cloud, clock, setup, .. } = self;
         let decision = flight.decision;
         let ctx = OracleContext { before: store.at(before), store, cloud, clock, setup, decision };

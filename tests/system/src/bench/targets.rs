@@ -1,7 +1,5 @@
 //! The figures that we hold ourselves to.
 
-use mcm_e2e::workload::{DELETE_BUDGET, ROLL_BUDGET, UP_BUDGET};
-
 use super::baseline::Baseline;
 use super::growth::{DEPLOYMENTS, Growth};
 use super::stages::BenchRun;
@@ -56,7 +54,7 @@ pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<Perform
         peer: peer.map(figure),
         limit,
     };
-    let [up, roll, delete] = [UP_BUDGET, ROLL_BUDGET, DELETE_BUDGET].map(|it| Value(it as f64));
+    let [up, roll, delete] = [8.0, 32.0, 9.0].map(Value);
     let roll_share = if ours.machines <= SMALL_POOL { 0.125 } else { 0.4 };
     let mut targets = vec![
         target("Requests per machine, up", |it| it.up.requests_per_machine(), up),

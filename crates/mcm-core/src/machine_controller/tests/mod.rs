@@ -1,5 +1,6 @@
 //! Tests of the machine controller's engine, against an in-memory API server and a fake cloud.
 
+mod cost;
 mod creation;
 mod deleted_nodes;
 mod deletion;

@@ -20,14 +20,16 @@ use crate::domain::readiness::is_live;
 use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in;
 use crate::object::time::{after, seconds};
-use crate::object::{Meta, Node};
-use crate::plan::{Plan, Step};
+use crate::object::{Kind, Meta, Node};
+use crate::plan::{Plan, Step, Verb};
 use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::{Index, Store, owner_of};
 
 const EFFECT: &str = "PreferNoSchedule";
+/// A planned write takes kilobytes, and a rollout marks every Node of its pool.
+const MAX_BATCH: usize = 250;
 /// For this long a new Node is left to the machine controller, whose write would conflict with ours.
 const FIRST_WRITE_TIME: SignedDuration = seconds(5);
 
@@ -65,6 +67,9 @@ pub(super) fn sync(ctx: DeploymentContext<'_>, plan: &mut Plan) {
     let DeploymentContext { tree, view, .. } = ctx;
     let (allowed, hold) = (policy::allows_holds(tree.deployment), desired_hold(ctx));
     let replacing = replacements::of_draining_failures(tree);
+    // Writes that keep failing must not fill every batch.
+    let is_failing = view.failure(Verb::Patch, Kind::Node).is_some();
+    let max_steps = if is_failing { usize::MAX } else { plan.steps.len() + MAX_BATCH };
     for child in tree.sets.iter().filter(|child| child.is_valid()) {
         let taint = desired_taint(ctx, child);
         let candidacy = match taint {
@@ -86,6 +91,9 @@ pub(super) fn sync(ctx: DeploymentContext<'_>, plan: &mut Plan) {
         machines.sort_by_key(|machine| machine.name());
         machines.dedup_by_key(|machine| machine.name());
         for (node, machine) in machines.into_iter().filter_map(|m| Some((tree.node_of(m)?, m))) {
+            if plan.steps.len() >= max_steps {
+                return;
+            }
             let left_until = after(node.created(), FIRST_WRITE_TIME);
             if hold::comes_with_first_write(node, machine, tree.store)
                 && (node.created()..left_until).contains(&view.now)

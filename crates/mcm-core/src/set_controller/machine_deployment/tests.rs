@@ -3,6 +3,8 @@
 use serde_json::{Value, from_value, json};
 
 use super::sizes::{self, RolloutBounds, SetCounts, Victims};
+use super::step_batch::StepBatch;
+use crate::object::time::seconds;
 use crate::set_controller::roster::Availability;
 use crate::set_controller::strategy::{RolloutLimits, UpdateMethod};
 use crate::set_controller::template::{TemplateIdentity, suffix};
@@ -296,4 +298,26 @@ fn only_some_changes_to_a_template_start_a_rollout() {
 #[test]
 fn a_suffix_has_at_most_five_characters() {
     assert_eq!(["0123456789", "56789", "7"].map(suffix), ["45678", "9bcdf", "c"]);
+}
+
+#[test]
+fn only_a_small_step_of_a_wide_rollout_waits_for_others_and_not_for_long() {
+    let (start, end) = (crate::testing::START, crate::testing::START + seconds(5));
+    for (case, surge, sets, sized_for, sizes, waits) in [
+        ("one of four has arrived", 4, "aaaaaa auuu", 6, [5, 4], true),
+        ("one of two has drained", 4, "aaaat aaaa", 6, [4, 5], true),
+        ("half have arrived", 4, "aaaaaa aauu", 6, [4, 4], false),
+        ("one by one", 1, "aaaaaa a", 6, [5, 1], false),
+        ("nothing else is under way", 4, "a aaaaaa", 6, [0, 6], false),
+        ("the replicas have changed", 4, "aaaaaa auuu", 7, [5, 4], false),
+        ("no rollout", 4, " aaaau", 6, [0, 6], false),
+        ("no step", 4, "aaaaaa uuuu", 6, [6, 4], false),
+    ] {
+        let (limits, sets) =
+            (limits_of(6, rolling(surge, 0)).unwrap(), set_counts(sets, sized_for, 10));
+        let mut batch = StepBatch::default();
+        let delays =
+            [start, end - seconds(1), end].map(|now| batch.delay(&sets, &sizes, &limits, now));
+        assert_eq!(delays, [waits.then_some(end), waits.then_some(end), None], "{case}");
+    }
 }

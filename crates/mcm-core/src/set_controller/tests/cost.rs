@@ -1,8 +1,10 @@
 //! The optimisations for large pools, which must change no outcome.
 
 use super::*;
+use crate::Engine;
 use crate::plan::Verb;
 use crate::store::READS;
+use crate::testing::NAMESPACE;
 
 #[test]
 fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_class() {
@@ -124,4 +126,74 @@ fn a_set_created_empty_adopts_machines_that_are_not_cached_yet() {
     harness.change_and_run(json!({"replicas": 1}));
     assert_eq!(harness.live(), ["restored"]);
     assert!(harness.get::<Machine>("restored").unwrap().controller().is_some());
+}
+
+#[test]
+fn a_shrink_lists_the_pool_only_if_no_marker_can_show_that_the_cache_is_current() {
+    let cases: [(&str, ClusterChange, bool); 4] = [
+        ("as usual", |_| {}, false),
+        ("the watch lags", |h| _ = h.lagging.insert(Kind::Machine), true),
+        ("the marker is refused", |h| h.refuse("patch Machine "), true),
+        (
+            "a dry run",
+            |h| h.engine = Engine::for_sets(NAMESPACE, SetSettings::default()).for_dry_run(),
+            true,
+        ),
+    ];
+    for (case, change, lists) in cases {
+        let mut harness = rolling_deployment(3);
+        harness.start_rollout("b");
+        while harness.step_machines(|it| it.spec.class.name == "b") {}
+        harness.deliver();
+        harness.requests.clear();
+        change(&mut harness);
+        harness.run_briefly();
+        assert_eq!(harness.deleted().len(), 1, "{case}");
+        assert_eq!(harness.count("list Machine ") > 0, lists, "{case}");
+    }
+}
+
+#[test]
+fn a_shrink_waits_for_a_change_that_the_watch_has_yet_to_show() {
+    for lag in [1, 10] {
+        let mut harness = rolling_deployment(3);
+        harness.start_rollout("b");
+        let new = harness.names(|it: &Machine| it.spec.class.name == "b").remove(0);
+        while harness.step_machines(|it| it.spec.class.name == "b") {}
+        harness.deliver();
+        harness.lagging.insert(Kind::Machine);
+        harness.set_phase(&new, "Unknown");
+        harness.advance(seconds(lag));
+        harness.lagging.clear();
+        harness.run_briefly();
+        assert_eq!(harness.sizes(["a", "b"]), [3, 1], "{lag}");
+    }
+}
+
+#[test]
+fn a_decision_that_is_never_carried_out_writes_few_markers() {
+    let mut harness = rolling_deployment(3);
+    harness.start_rollout("b");
+    while harness.step_machines(|it| it.spec.class.name == "b") {}
+    harness.refuse("get MachineDeployment");
+    harness.advance(seconds(60));
+    harness.requests.clear();
+    harness.advance(seconds(600));
+    assert!(harness.count("get MachineDeployment") > 10);
+    assert_eq!((harness.count("patch Machine "), harness.sizes(["a", "b"])), (0, [3, 1]));
+}
+
+#[test]
+fn a_new_node_is_left_to_the_machine_controller_for_five_seconds() {
+    let mut harness = rolling_deployment(1);
+    harness.start_rollout("b");
+    let announcement = |h: &Harness| h.set_of("b").annotation(annotation::HOLD_NEW_NODES).is_some();
+    assert!(announcement(&harness));
+    harness.step_machines(|it| it.spec.class.name == "b");
+    for (wait, held) in [(4, 1), (1, 2)] {
+        harness.advance(seconds(wait));
+        assert_eq!(harness.tainted_and_held().1, held);
+    }
+    harness.converge();
+    assert!(!announcement(&harness));
 }

@@ -118,3 +118,16 @@ fn a_restart_after_a_scale_down_freezes_nothing() {
         assert_eq!((harness.deleted().len(), harness.reported("FrozeMachineSet").len()), (9, 0));
     }
 }
+
+#[test]
+fn machines_that_came_and_went_within_a_second_freeze_no_set_after_a_restart() {
+    let mut harness = rolling_deployment(2);
+    for replicas in [1, 5, 1] {
+        harness.advance(seconds(if replicas == 5 { 10 } else { 0 }));
+        harness.change_deployment(json!({"replicas": replicas}));
+        harness.run_until_idle();
+    }
+    assert_eq!(harness.deleted().len(), 5);
+    harness.restart_and_run();
+    assert_eq!(freeze_marks(&harness), [false; 4]);
+}

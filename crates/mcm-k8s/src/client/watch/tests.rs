@@ -204,3 +204,27 @@ async fn a_refusal_ends_a_watch_only_if_it_never_ran() {
     .await;
     assert_eq!(end, None);
 }
+
+#[tokio::test]
+async fn a_watch_goes_on_from_a_list_that_was_just_made() {
+    let (connection, mut server) = mock::connect();
+    let (scope, mut seen) = (Scope::All(Kind::Machine), Vec::new());
+    let mut watch = ListWatch::new(&connection, &scope, |event| seen.push(format!("{event:?}")));
+    let client = async {
+        let (request, keep) =
+            (mcm_core::Request::List(scope.clone()), |end| watch.continue_from(end));
+        connection.execute_sharing(&request, identity, keep).await.unwrap();
+        watch.run(true).await
+    };
+    let script = async {
+        server.expect(LIST).await.answer(200, page(5, "", &[machine("a", 1)]));
+        server.expect(&watch_from(5)).await.answer(200, line("DELETED", machine("a", 6)));
+        server.expect(LIST).await;
+    };
+    tokio::select! {
+        error = client => panic!("{error}"),
+        () = script => {}
+    }
+    let listed = r#"Listed { objects: [Machine a at 1], version: "5" }"#;
+    assert_eq!(seen, ["Listing", listed, "Deleted(Machine a at 6)", "Listing"]);
+}

@@ -228,3 +228,24 @@ fn a_stand_in_goes_ahead_of_the_creations_that_wait_in_line() {
     world.advance(minutes(6));
     assert_eq!(world.phase(STAND_IN), Phase::Pending);
 }
+
+#[test]
+fn a_failure_lists_neither_machines_nor_nodes_unless_a_watch_is_late() {
+    for late in [None, Some(Kind::Machine), Some(Kind::Node)] {
+        let mut world = pool(2, 1, |_| {});
+        world.requests.clear();
+        world.advance(minutes(10));
+        world.add_joined_stand_in("a", STAND_IN);
+        world.lagging.extend(late);
+        world.advance(seconds(65));
+        assert_eq!(world.failed(), ["a"], "{late:?}");
+        for kind in [Kind::Machine, Kind::Node] {
+            let is_list = |it: &crate::Request| matches!(it, crate::Request::List(scope) if scope.kind() == kind);
+            assert_eq!(
+                world.requests.iter().any(is_list),
+                late == Some(kind),
+                "{late:?}, {kind:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The requests that the machine controller saves, which must change no outcome.
+
+use super::*;
+use crate::domain::hold::{self, HoldReason};
+
+#[test]
+fn a_drain_leaves_its_last_list_of_pods_to_the_guard_unless_a_hook_comes_between() {
+    for (fields, lists, vms) in [(json!({}), 2, 0), (annotated(PRE_TERMINATE_HOOK, ""), 2, 1)] {
+        let mut world = running_machine_with(fields);
+        world.add_pod("web", "m", json!({}));
+        world.remove("m");
+        assert_eq!((world.count("list Pod"), world.evictions_and_vms()), (1, (1, 1)));
+        world.end_pod("web");
+        assert_eq!((world.count("list Pod"), world.cloud().vms.len()), (lists, vms));
+    }
+}
+
+#[test]
+fn a_pod_that_the_drains_watch_has_missed_is_still_evicted() {
+    let mut world = running_with_pod("web");
+    world.remove("m");
+    world.erase(Kind::Pod, "web");
+    world.deliver();
+    world.lagging.insert(Kind::Pod);
+    world.add_pod("late", "m", json!({}));
+    world.run_until_idle();
+    assert_eq!(world.evictions_and_vms(), (2, 1));
+}
+
+#[test]
+fn a_new_node_is_held_by_the_first_write_if_its_set_is_being_rolled_to() {
+    for (is_announced, has_old_machine, want) in
+        [(true, true, true), (true, false, false), (false, true, false)]
+    {
+        let mut world = world();
+        for name in ["old", "new"] {
+            let mut set = owned_by("MachineDeployment", "pool");
+            set["metadata"]["uid"] = name.into();
+            world.apply(Kind::MachineSet, name, set);
+        }
+        let announcement = annotated(annotation::HOLD_NEW_NODES, is_announced.then_some("true"));
+        world.apply(Kind::MachineSet, "new", announcement);
+        if has_old_machine {
+            world.add_running("before", owned_by("MachineSet", "old"));
+        }
+        world.add_running("m", owned_by("MachineSet", "new"));
+        let is_held = hold::is_held_for(&world.node("m"), &world.machine("m"), HoldReason::Rollout);
+        let outcome = (is_held, world.count("patch Node node-m"));
+        assert_eq!(outcome, (want, 1), "{is_announced}, {has_old_machine}");
+    }
+}
+
+#[test]
+fn a_machine_of_a_deleted_set_gets_that_reason_although_the_sets_watch_lags() {
+    let mut world = world();
+    world.apply(Kind::MachineSet, "set", json!({"metadata": {"uid": "set", "finalizers": ["f"]}}));
+    let mut fields = owned_by("MachineSet", "set");
+    json_patch::merge(&mut fields, &annotated(PRE_DRAIN_HOOK, ""));
+    world.add_running("m", fields);
+    world.lagging.insert(Kind::MachineSet);
+    world.delete(Kind::MachineSet, "set");
+    world.remove("m");
+    let stored = crate::domain::disruption::Disruption::stored_on(&world.machine("m"));
+    assert_eq!(stored.map(|it| it.reason), Some(crate::DisruptionReason::OwnerDeleted));
+}
