@@ -102,15 +102,16 @@ impl<'a> RequestMeter<'a> {
         Ok(std::mem::take(&mut self.counts))
     }
 
-    /// Waits for silence however long that takes, and counts nothing of what came before.
+    /// Waits for silence for up to ten minutes, and counts nothing of what came before.
     pub async fn skip_until_quiet(&mut self) -> Result<()> {
-        loop {
+        for _ in 0..10 {
             let started = Instant::now();
             self.count_until_quiet().await?;
             if started.elapsed() < LONGEST_WAIT {
                 return Ok(());
             }
         }
+        anyhow::bail!("the controllers do not stop sending requests")
     }
 
     pub(super) fn read(&mut self) -> Result<&RequestCounts> {

@@ -14,7 +14,7 @@ use crate::object::{Scope, Typed};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step, Verb};
 
 /// A marker enqueues its key again, so a key that keeps asking and never acts would write for ever.
-/// After this many markers it gets lists, until it has written something else.
+/// After this many markers it gets lists, until another write of its own has succeeded.
 const MAX_UNUSED_MARKERS: u32 = 4;
 
 /// A marker that the API server has stored.
@@ -25,25 +25,26 @@ pub(super) struct Marker {
 }
 
 impl View<'_> {
-    /// Stops until the cache of the scope's kind is current. `carrier` gets the marker, and should be
-    /// an object that is about to go.
+    /// Stops until the cache of the scope's kind is current. `carrier` gets the marker and keeps it,
+    /// so the best one is an object that is about to go.
     pub(crate) fn catch_up<K: Typed>(
         &self,
         scope: Scope,
         carrier: Option<&K>,
         plan: &mut Plan,
     ) -> Flow {
-        self.catch_up_by(scope, || Vec::from_iter(carrier.and_then(marker)), plan)
+        self.catch_up_by(scope, carrier, [], plan)
     }
 
-    /// Like [`Self::catch_up`], with patches as markers that are due anyway. They must be harmless
-    /// if the decision turns out otherwise.
+    /// Like [`Self::catch_up`], but the first try uses patches as markers that are `due` anyway. They
+    /// must be harmless if the decision turns out otherwise.
     ///
     /// The scope is listed if there is no marker, if it fails, or if the watch is late with it.
-    pub(crate) fn catch_up_by(
+    pub(crate) fn catch_up_by<K: Typed>(
         &self,
         scope: Scope,
-        markers: impl FnOnce() -> Vec<Step>,
+        carrier: Option<&K>,
+        due: impl IntoIterator<Item = Step>,
         plan: &mut Plan,
     ) -> Flow {
         let (kind, reads) = (scope.kind(), &self.requests.reads);
@@ -68,7 +69,10 @@ impl View<'_> {
                 if plan.steps.iter().any(is_planned) {
                     return STOP;
                 } else if may_mark {
-                    plan.stop_for(markers().into_iter().map(Step::into_marker))?;
+                    if self.requests.unused_markers == 0 {
+                        plan.stop_for(due.into_iter().map(Step::into_marker))?;
+                    }
+                    plan.stop_for(carrier.and_then(marker).map(Step::into_marker))?;
                 }
             }
         }
@@ -77,7 +81,7 @@ impl View<'_> {
 }
 
 /// A write that always changes the object, and means nothing.
-pub(crate) fn marker<K: Typed>(carrier: &K) -> Option<Step> {
+fn marker<K: Typed>(carrier: &K) -> Option<Step> {
     let version = carrier.meta().resource_version.clone()?;
     Step::edit(carrier, |it| it.set_annotation(WATCH_MARKER, version))
 }

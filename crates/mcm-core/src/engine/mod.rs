@@ -24,7 +24,6 @@ use jiff::{SignedDuration, Timestamp};
 use mcm_provider::DriverError;
 
 use self::call_queue::CallQueue;
-pub(crate) use self::catch_up::marker;
 pub(crate) use self::controller::Controller;
 use self::freshness::Freshness;
 pub(crate) use self::invalid::INVALID_OBJECTS;

@@ -17,6 +17,9 @@ pub(super) fn apply(
     now: Timestamp,
 ) -> Vec<Change> {
     let request = step.request();
+    if outcome.is_ok() && !step.gathers_evidence() && step.prepares.is_none() {
+        requests.unused_markers = 0;
+    }
     let absent = match outcome {
         Ok(reply) => matches!((reply, request), (Reply::Done, Request::Delete { .. })),
         // Only these 404s show that the object is gone. That of a creation is about the namespace,

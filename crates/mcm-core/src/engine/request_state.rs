@@ -26,7 +26,8 @@ pub(crate) struct RequestState {
     pub(super) outdated: BTreeMap<ObjectRef, Option<u64>>,
     pub(super) has_call_in_flight: bool,
     pub(super) watches: BTreeSet<Scope>,
-    /// How many plans have sent markers since the last other write.
+    /// How many plans have sent markers since another write succeeded. One that came too late
+    /// counts twice.
     pub(super) unused_markers: u32,
     failures: BTreeMap<RetryKey, RequestFailure>,
     /// The objects whose preparation has been written or given up, and for which reason. This
@@ -99,6 +100,8 @@ impl RequestState {
     pub(super) fn begin_round(&mut self, now: Timestamp) {
         self.round += 1;
         if self.reads.since.is_some_and(|since| now.duration_since(since).abs() > READ_LIFETIME) {
+            let has_markers = !self.reads.markers.is_empty();
+            self.unused_markers = self.unused_markers.saturating_add(has_markers.into());
             self.forget_reads();
         }
         self.failures.retain(|_, f| f.error.is_some() || now < after(f.retry_at, FAILURE_MEMORY));
@@ -134,8 +137,6 @@ impl RequestState {
         }
         if plan.steps.iter().any(|step| step.is_marker) {
             self.unused_markers = self.unused_markers.saturating_add(1);
-        } else if plan.steps.iter().any(|step| !step.gathers_evidence()) {
-            self.unused_markers = 0;
         }
         self.age_reads(plan);
         plan.notices.retain(|notice| match notice {

@@ -87,7 +87,7 @@ impl Meta for Node {
     }
 
     fn set_label(&mut self, key: &str, value: impl Into<String>) {
-        self.labels.insert(key, &value.into());
+        self.labels_mut().insert(key, &value.into());
     }
 
     fn remove_label(&mut self, key: &str) {
@@ -95,7 +95,7 @@ impl Meta for Node {
     }
 
     fn set_annotation(&mut self, key: &str, value: impl Into<String>) {
-        self.annotations.insert(key, &value.into());
+        self.annotations_mut().insert(key, &value.into());
     }
 
     fn remove_annotation(&mut self, key: &str) {
@@ -103,7 +103,7 @@ impl Meta for Node {
     }
 }
 
-/// These hide the methods of `ResourceExt`, which would find nothing in `metadata`.
+/// These hide the methods of `ResourceExt`, which would go to `metadata`.
 impl Node {
     pub(crate) fn labels(&self) -> &TextMap {
         &self.labels
@@ -111,6 +111,14 @@ impl Node {
 
     pub(crate) fn annotations(&self) -> &TextMap {
         &self.annotations
+    }
+
+    pub(crate) fn labels_mut(&mut self) -> &mut TextMap {
+        &mut self.labels
+    }
+
+    pub(crate) fn annotations_mut(&mut self) -> &mut TextMap {
+        &mut self.annotations
     }
 }
 

@@ -149,7 +149,9 @@ pub(super) fn reconcile(
         input.busy = false;
         let _ = ctx.roll_out(&mut input, state, plan);
         let awaits_set = tree.new_set().is_some_and(|new| !has_observed_spec(new.set));
-        input.busy |= !plan.steps.is_empty() || (state.unreported.created_set && awaits_set);
+        input.busy |= !plan.steps.is_empty()
+            || plan.gathers_evidence()
+            || (state.unreported.created_set && awaits_set);
 
         // These writes hold up neither the rollout nor each other.
         tree.sets.iter().for_each(|child| policy::copy(deployment, child.set, view, plan));

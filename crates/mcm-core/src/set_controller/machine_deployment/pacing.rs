@@ -179,12 +179,14 @@ fn present_record(
         return None;
     }
     let new = tree.new_set();
-    // A machine whose update in place has failed stays in its old set.
-    let unhealthy =
-        |child: &ChildSet<'_>| child.roster.with_any([Concern::HasBeenUnhealthy], tree.store);
-    let old = tree.old_sets().flat_map(unhealthy);
-    let failed_updates = old.filter(|it| *it.phase() == Phase::InPlaceUpdateFailed);
-    let machines = &Vec::from_iter(new.into_iter().flat_map(unhealthy).chain(failed_updates));
+    let machines = || {
+        // A machine whose update in place has failed stays in its old set.
+        let old = tree.old_sets().flat_map(|old| old.unusual.iter().copied());
+        let failed_updates = old.filter(|it| *it.phase() == Phase::InPlaceUpdateFailed);
+        let unhealthy =
+            new.into_iter().flat_map(|new| new.roster.with(Concern::HasBeenUnhealthy, tree.store));
+        Vec::from_iter(unhealthy.chain(failed_updates))
+    };
     let exists = |name: &str| tree.store.get::<Machine>(name).is_some();
     let stored = new.and_then(|new| RolloutRecord::on(new.set));
     // A template that worked once may not work today: its image or its credentials may be gone.
@@ -192,7 +194,7 @@ fn present_record(
     match stored {
         Some(record) if tree.limits.replicas == 0 => Some(RolloutRecord::ended(record.soaked)),
         Some(record) if !record.ended => {
-            let mut record = record.counting(machines, exists);
+            let mut record = record.counting(&machines(), exists);
             // The proof may be lost while the way back waits at the gate.
             if record.returning && !record.begun && !still_runs && settings.canary.is_some() {
                 (record.returning, record.soaked) = (false, false);
@@ -201,7 +203,7 @@ fn present_record(
         }
         _ if tree.limits.replicas > 0 && tree.old_sets().any(|old| old.counts.size > 0) => {
             let was_proven = stored.map_or_else(|| is_rollback(tree), |record| record.soaked);
-            Some(RolloutRecord::starting(was_proven && still_runs, machines))
+            Some(RolloutRecord::starting(was_proven && still_runs, &machines()))
         }
         ended => ended,
     }

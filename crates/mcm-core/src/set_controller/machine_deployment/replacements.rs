@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use mcm_api::Machine;
+
 use super::tree::DeploymentTree;
 use crate::domain::preservation::is_drained_while_preserved;
 use crate::domain::retention;
@@ -26,11 +28,12 @@ pub(super) fn of_draining_failures<'a>(tree: &DeploymentTree<'a>) -> BTreeSet<&'
             .then_some(failed.0)
     }));
     failures.sort();
-    let Some(&first) = failures.first() else { return BTreeSet::new() };
-    let younger = tree.sets.iter().flat_map(|child| child.roster.created_since(first, tree.store));
-    let mut younger: Vec<_> = younger.collect();
-    younger.sort_by_key(|machine| machine.created());
-    let mut younger = younger.into_iter();
-    let paired = failures.into_iter().filter_map(|time| younger.find(|m| m.created() >= time));
+    let mut last: Option<&Machine> = None;
+    let paired = failures.into_iter().map_while(|time| {
+        let from = last.map_or((time, ""), |it| (it.created(), it.name()).max((time, "")));
+        let next = tree.sets.iter().filter_map(|child| child.roster.created_next(from, tree.store));
+        last = next.min_by_key(|machine| (machine.created(), machine.name()));
+        last
+    });
     paired.map(Meta::name).collect()
 }

@@ -21,7 +21,7 @@ use crate::domain::preservation::{automatic, protection};
 use crate::domain::readiness::is_failed;
 use crate::domain::retention::Reservations;
 use crate::domain::{configuration, retention};
-use crate::engine::{View, marker};
+use crate::engine::View;
 use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together};
 use crate::set_controller::counts::is_unhealthy_machine;
@@ -101,15 +101,10 @@ pub(super) fn delete_machines(
     let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
     if !surplus.is_empty() || may_preserve_more {
         // The reasons have to be written anyway, and are withdrawn if the choice changes.
-        let markers = || {
-            let deleted = victims.iter().filter(|(machine, _)| !must_retain(machine));
-            let marks =
-                deleted.filter_map(|(it, why)| mark::write(it, why, Deleter::Set, view.now));
-            let marks = Vec::from_iter(marks);
-            let first = victims.first().map(|(machine, _)| *machine).or(within_cap.first());
-            if marks.is_empty() { Vec::from_iter(first.and_then(|it| marker(*it))) } else { marks }
-        };
-        reads.push(view.catch_up_by(selector.scope(Kind::Machine), markers, plan));
+        let deleted = victims.iter().filter(|(machine, _)| !must_retain(machine));
+        let marks = deleted.filter_map(|(it, why)| mark::write(it, why, Deleter::Set, view.now));
+        let first = victims.first().map(|(machine, _)| *machine).or(within_cap.first()).copied();
+        reads.push(view.catch_up_by(selector.scope(Kind::Machine), first, marks, plan));
         reads.push(protection::refresh_preserve_requests(unusual, view, plan));
     }
     // The request for a stand-in may have been made again.

@@ -186,7 +186,7 @@ fn manage_machines(
         let leaving = unusual.iter().filter(|machine| is_leaving(machine) && suspension.is_none());
         plan.push(leaving.filter_map(|machine| release::release(set, machine)));
     }
-    let busy = !plan.steps.is_empty();
+    let busy = !plan.steps.is_empty() || plan.gathers_evidence();
     plan.push(overshoot::sync_label(set, &freeze));
     plan.push(propagation::writes(set, roster, view.store));
     SetStatusInput { failure: create_failure.or(delete_failure), freeze, busy }
@@ -230,8 +230,9 @@ fn reconcile_deletion(
     let batch =
         roster.with(Concern::Undeleted, view.store).filter(may_delete).take(deletion::MAX_BATCH);
     let deletions = batch.map(|machine| {
-        // The deleted set tells the reason, so it needs no mark.
-        deletion::delete(set, machine, &disruption, view.now).prepared_by(None)
+        // The deleted set tells the reason, unless an earlier mark says otherwise.
+        let step = deletion::delete(set, machine, &disruption, view.now);
+        if roster.concerns(machine, Concern::Marked) { step } else { step.prepared_by(None) }
     });
     let left = ChildrenLeft {
         any: roster.all.of(Counted::Machine) > 0 || !retained.is_empty(),

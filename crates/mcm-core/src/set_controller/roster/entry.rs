@@ -267,7 +267,7 @@ fn is_unusual(machine: &Machine, node: Option<&Node>, ctx: &EntryContext<'_>) ->
             || node.label(label::UPDATE_RESULT).is_some()
             || (machine.is_deleting() && counts::is_terminating_after_failure(node))
     };
-    *machine.phase() == Phase::Failed
+    matches!(machine.phase(), Phase::Failed | Phase::InPlaceUpdateFailed)
         || UNUSUAL_ANNOTATIONS.iter().any(|key| machine.annotation(key).is_some())
         || retention::is_retained(machine)
         || is_just_moved(machine)

@@ -11,6 +11,7 @@ mod tally;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -94,13 +95,14 @@ impl Roster {
         self.entries.get(machine.name()).is_some_and(|entry| entry.counted.has(counted))
     }
 
-    /// The live machines that were created at this time or later, the oldest first.
-    pub(crate) fn created_since<'a>(
+    /// The first live machine that follows this time and name, in the order of creation and name.
+    pub(crate) fn created_next<'a>(
         &self,
-        time: Timestamp,
+        (time, name): (Timestamp, &str),
         store: &'a Store,
-    ) -> impl Iterator<Item = &'a Machine> {
-        self.by_creation.range((time, "".into())..).filter_map(|(_, name)| machine(store, name))
+    ) -> Option<&'a Machine> {
+        let later = (Bound::Excluded((time, name.into())), Bound::Unbounded);
+        machine(store, &self.by_creation.range(later).next()?.1)
     }
 
     /// The machines that have an age limit, with that limit, the earliest first.

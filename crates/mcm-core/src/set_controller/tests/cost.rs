@@ -172,15 +172,18 @@ fn a_shrink_waits_for_a_change_that_the_watch_has_yet_to_show() {
 
 #[test]
 fn a_decision_that_is_never_carried_out_writes_few_markers() {
-    let mut harness = rolling_deployment(3);
-    harness.start_rollout("b");
-    while harness.step_machines(|it| it.spec.class.name == "b") {}
-    harness.refuse("get MachineDeployment");
-    harness.advance(seconds(60));
-    harness.requests.clear();
-    harness.advance(seconds(600));
-    assert!(harness.count("get MachineDeployment") > 10);
-    assert_eq!((harness.count("patch Machine "), harness.sizes(["a", "b"])), (0, [3, 1]));
+    for refused in ["get MachineDeployment", "patch MachineSet ", "delete Machine "] {
+        let mut harness = rolling_deployment(3);
+        harness.start_rollout("b");
+        while harness.step_machines(|it| it.spec.class.name == "b") {}
+        harness.refuse(refused);
+        harness.advance(seconds(60));
+        harness.requests.clear();
+        harness.advance(seconds(300));
+        let is_marker = |it: &&crate::Request| format!("{it:?}").contains(annotation::WATCH_MARKER);
+        assert!(harness.count(refused) > 5 && harness.deleted().is_empty(), "{refused}");
+        assert_eq!(harness.requests.iter().filter(is_marker).count(), 0, "{refused}");
+    }
 }
 
 #[test]

@@ -100,6 +100,18 @@ fn a_change_between_mark_and_deletion_spares_the_machine_and_withdraws_the_mark(
 }
 
 #[test]
+fn the_deletion_of_a_set_replaces_a_mark_that_was_waiting() {
+    let mut harness = running_set(1);
+    harness.change_set(json!({"replicas": 0}));
+    while marked(&harness).is_empty() {
+        assert!(!harness.run(1));
+    }
+    harness.delete(Kind::MachineSet, POOL);
+    harness.converge();
+    assert_eq!(marks_written(&harness), [ScaleDown, OwnerDeleted]);
+}
+
+#[test]
 fn a_write_after_the_mark_that_the_cache_has_not_seen_stops_the_deletion() {
     let mut harness = running_set(2);
     harness.change_set(json!({"replicas": 1}));
@@ -126,7 +138,7 @@ fn a_mark_that_cannot_be_written_delays_a_deletion_by_less_than_a_second() {
 
 #[test]
 fn a_slow_mark_is_followed_by_new_live_reads_and_the_deletion() {
-    for (is_refused, marks) in [(false, 7), (true, 3)] {
+    for (is_refused, marks) in [(false, 2), (true, 3)] {
         let mut harness = running_set(1);
         harness.slow = Some(("patch Machine ".to_owned(), seconds(60)));
         if is_refused {
