@@ -113,12 +113,19 @@ impl StoredHistory {
         }
     }
 
-    /// Whether adding the entry would leave the Secret as it is. This reads only the entry's pool.
+    /// Whether adding the entry would leave the Secret as it is. Each change of a deleted Machine asks
+    /// that, so this parses only the machine's own line, or else the last one of a full pool.
     pub(crate) fn is_stored(secret: Option<&Secret>, pool: &str, entry: &HistoryEntry) -> bool {
-        let (key, mut history) = (key_of(pool), Self::default());
-        if let Some(lines) = data_of(secret).and_then(|data| data.get(key)) {
-            history.read_pool(key, lines);
-        }
+        let data = data_of(secret).and_then(|data| data.get(key_of(pool)));
+        let text = data.map(|it| String::from_utf8_lossy(&it.0)).unwrap_or_default();
+        let parse = |line: &str| serde_json::from_str(line).ok().map(HistoryEntry::printable);
+        let mut own = text.lines().filter(|line| line.contains(&entry.uid)).filter_map(parse);
+        let Some(earlier) = own.find(|it| it.uid == entry.uid) else {
+            let last = text.lines().nth(MAX_PER_POOL - 1).and_then(parse);
+            return last.is_some_and(|last| last.rank() < entry.rank());
+        };
+        let mut history = Self::default();
+        history.add(pool, earlier);
         !history.add(pool, entry.clone())
     }
 

@@ -132,28 +132,30 @@ fn agrees_with(node: &Node, machine: &Machine) -> bool {
         && provider_id::same_vm(of_node(node), &machine.spec.provider_id) == Some(true)
 }
 
-/// Whether [`node_of`] needs no search: the Node agrees with the Machine, or their names do and the
-/// IDs point to nothing else, or no Node comes into question. The answer then changes only with the
-/// Machine, with a Node that it is [near](machines_near), or when a Machine gets that Node's ID.
+/// Whether [`node_of`] needs no search: the Node agrees with the Machine, or no other Node and no
+/// other Machine comes into question. The answer then changes only with the Machine, with a Node that
+/// it is [near](machines_near), or when a Machine gets that Node's ID.
 pub(crate) fn has_plain_identity(store: &Store, machine: &Machine) -> bool {
     let key = provider_id::key(&machine.spec.provider_id);
-    let is_on_no_node =
-        || key.iter().all(|key| store.find::<Node>(Index::Vm, key).next().is_none());
+    let has_other_node = || {
+        let on_vm = key.iter().flat_map(|key| store.find::<Node>(Index::Vm, key));
+        let labelled = store.find::<Node>(Index::Machine, machine.name());
+        let mut near = on_vm.chain(labelled).chain(store.get::<Node>(machine.name()));
+        near.any(|node| Some(node.name()) != machine.node_name())
+    };
+    let has_other_machine = |node: &Node| {
+        let on_vm =
+            provider_id::key(of_node(node)).map(|key| store.find::<Machine>(Index::Vm, &key));
+        node.label(label::MACHINE_NAME).is_some_and(|name| name != machine.name())
+            || on_vm.into_iter().flatten().any(|other| other.id() != machine.id())
+    };
     match machine.node_name().map(|name| store.get::<Node>(name)) {
-        Some(Some(node)) if agrees_with(node, machine) => true,
         Some(Some(node)) => {
-            let on_node = provider_id::key(of_node(node));
-            node.label(label::MACHINE_NAME).unwrap_or(node.name()) == machine.name()
-                && on_node.is_none_or(|key| store.find::<Machine>(Index::Vm, &key).next().is_none())
-                && is_on_no_node()
+            agrees_with(node, machine) || !(has_other_node() || has_other_machine(node))
         }
         // Any Node may have another spelling of the ID.
         None if key.is_some() && store.permanent_kinds().contains(&Kind::Node) => false,
-        _ => {
-            is_on_no_node()
-                && store.find::<Node>(Index::Machine, machine.name()).next().is_none()
-                && store.get::<Node>(machine.name()).is_none()
-        }
+        _ => !has_other_node(),
     }
 }
 

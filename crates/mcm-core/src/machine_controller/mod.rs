@@ -362,7 +362,7 @@ impl Controller for MachineController {
             _ => self.machines.get_mut(&key.name).filter(is_about).map(|state| &mut state.answer),
         };
         if let Some(inbox) = inbox {
-            *inbox = Some(DriverAnswer { purpose: *purpose, call: call.clone(), result });
+            *inbox = Some(Box::new(DriverAnswer { purpose: *purpose, call: call.clone(), result }));
         }
     }
 

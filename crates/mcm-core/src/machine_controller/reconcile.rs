@@ -27,7 +27,7 @@ use crate::plan::{CONTINUE, CallPurpose, Completion, Flow, STOP, stop_if};
 #[derive(Default)]
 pub(super) struct MachineState {
     pub(super) uid: String,
-    pub(super) answer: Option<DriverAnswer>,
+    pub(super) answer: Option<Box<DriverAnswer>>,
     pub(super) deleted_node: DeletedNode,
     /// When the controller was last unfrozen. Cleared once the health timeout has restarted.
     pub(super) unfrozen_at: Option<Timestamp>,
@@ -194,7 +194,7 @@ impl MachineState {
     }
 
     fn dispatch_answer(&mut self, ctx: &mut ReconcileContext<'_>) {
-        let Some(answer) = self.answer.take() else { return };
+        let Some(answer) = self.answer.take().map(|answer| *answer) else { return };
         match (answer.purpose, &mut self.drain, &mut self.vm_check) {
             (CallPurpose::Creation, ..) => {
                 self.creation.get_or_insert_default().handle_answer(ctx, answer)

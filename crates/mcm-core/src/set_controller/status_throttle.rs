@@ -24,18 +24,19 @@ pub(super) struct StatusThrottle {
 }
 
 impl StatusThrottle {
-    /// Plans the status write, if there is one, or requeues for when it is due.
+    /// Plans the status write, if there is one, or requeues for when it is due. Only then is it
+    /// worked out: most reconciles of a busy pool change the status.
     pub(super) fn schedule(
         &mut self,
-        write: Option<Step>,
+        write: Option<impl FnOnce() -> Option<Step>>,
         urgency: Urgency,
         now: Timestamp,
         plan: &mut Plan,
     ) {
-        if write.is_none() {
+        let Some(write) = write else {
             self.pending_since = None;
             return;
-        }
+        };
         let pending_since = *self.pending_since.get_or_insert(now);
         let due = match urgency {
             Urgency::Deferred => Some(after(pending_since, MAX_DELAY)),
@@ -45,7 +46,8 @@ impl StatusThrottle {
         // A time beyond `MAX_DELAY` means that the clock has stepped back, so write now.
         match due.filter(|due| now < *due && *due <= after(now, MAX_DELAY)) {
             Some(due) => plan.requeue_at(due),
-            None => plan.steps.extend(write),
+            None if plan.stop_for(write()).is_continue() => self.pending_since = None,
+            None => {}
         }
     }
 

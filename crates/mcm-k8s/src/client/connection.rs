@@ -28,7 +28,7 @@ use crate::telemetry::watchdog::Watchdog;
 const DEADLINE: Duration = Duration::from_secs(60);
 /// Limited because each request in flight needs its own TLS connection, with a handshake and
 /// buffers.
-const CONCURRENT_REQUESTS: usize = 12;
+const CONCURRENT_REQUESTS: usize = 8;
 const MAX_WAIT_FOR_PERMIT: Duration = Duration::from_secs(1);
 
 /// What all connections of a process have in common.

@@ -179,10 +179,13 @@ impl ClusterConfig {
 
     /// The client's connections belong to the runtime on which this is called.
     pub(super) fn client(&self) -> Result<Client, KubeconfigError> {
+        #[allow(deprecated, reason = "kube is built with ring")]
+        let mut crypto = rustls::crypto::ring::default_provider();
+        // Each drain's watch ends its connection, and rustls would begin with the far costlier P-384.
+        crypto.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
         // This fails if a provider has already installed another crypto provider, which works as
         // well.
-        #[allow(deprecated, reason = "kube is built with ring")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crypto.install_default();
         Client::try_from(self.config.clone())
             .map_err(|e| KubeconfigError { origin: self.origin.clone(), cause: with_sources(&e) })
     }

@@ -154,7 +154,7 @@ impl Deletion {
 /// Stores the VM's ID, and the Node's name if the Machine has none or a wrong one.
 fn store_vm_id(ctx: &mut ReconcileContext<'_>, found: Option<Vm>) -> VmIdentity {
     let (has_target, own_node) = (ctx.settings.has_target, ctx.node.map(Meta::name));
-    if found.is_none() && ctx.is_force_deleted() {
+    if found.is_none() && (ctx.is_force_deleted() || own_node == ctx.machine.node_name()) {
         return VmIdentity::Resolved;
     }
     let write = ctx.edit(|machine| match (found, own_node) {

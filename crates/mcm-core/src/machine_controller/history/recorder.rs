@@ -122,6 +122,13 @@ impl HistoryRecorder {
         if self.is_settled {
             return;
         }
+        // A pause that ends later than that means that the clock has stepped back.
+        let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, BATCH_PERIOD);
+        let pause = self.paused_until.filter(is_running);
+        // Working out a write reads all Machines, so one that is known to be due waits without that.
+        if let Some(end) = pause.filter(|_| self.due_since.is_some()) {
+            return plan.requeue_at(end);
+        }
         let Some(write) = self.next_write(view.store) else {
             (self.is_settled, self.is_refused, self.due_since) = (true, false, None);
             self.missed = StoredHistory::default();
@@ -141,9 +148,7 @@ impl HistoryRecorder {
                 return self.give_up();
             }
         }
-        // A pause that ends later than that means that the clock has stepped back.
-        let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, BATCH_PERIOD);
-        match self.paused_until.filter(is_running) {
+        match pause {
             Some(end) => plan.requeue_at(end),
             None => plan.push([write]),
         }

@@ -29,7 +29,7 @@ pub(crate) struct OrphanSweep {
     began: Option<Timestamp>,
     next: Option<Timestamp>,
     requested: bool,
-    pub(crate) answer: Option<DriverAnswer>,
+    pub(crate) answer: Option<Box<DriverAnswer>>,
     /// By provider ID: when a listing first showed the VM as an orphan.
     suspects: BTreeMap<String, Timestamp>,
     /// The suspects whose grace period is over, and which this sweep has yet to handle.
@@ -119,7 +119,7 @@ impl OrphanSweep {
     ) -> Plan {
         let mut plan = Plan::default();
         if let Some(answer) = self.answer.take() {
-            self.handle_answer(view, settings, class, answer, &mut plan);
+            self.handle_answer(view, settings, class, *answer, &mut plan);
         }
         let Ok(class) = Class::resolve(view.store, class.name()) else { return plan };
         if view.has_call_in_flight() {

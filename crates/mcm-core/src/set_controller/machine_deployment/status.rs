@@ -119,11 +119,11 @@ pub(super) fn update(
         Urgency::Throttled
     };
     let write = (status != *stored)
-        .then(|| Step::edit_status(tree.deployment, |d| d.status = Some(status)));
+        .then_some(|| Step::edit_status(tree.deployment, |d| d.status = Some(status)));
     if write.is_none() {
         state.unreported = UnreportedProgress::default();
     }
-    state.throttle.schedule(write.flatten(), urgency, now, plan);
+    state.throttle.schedule(write, urgency, now, plan);
 }
 
 fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {

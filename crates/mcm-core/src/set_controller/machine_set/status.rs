@@ -67,11 +67,11 @@ pub(super) fn update(
     } else {
         Urgency::Throttled
     };
-    let write = (status != *stored).then(|| {
+    let write = (status != *stored).then_some(|| {
         status.last_operation.last_update_time = Some(stamp(now));
         Step::edit_status(set, |set| set.status = Some(status))
     });
-    throttle.schedule(write.flatten(), urgency, now, plan);
+    throttle.schedule(write, urgency, now, plan);
 }
 
 fn with_counts(set: &MachineSet, roster: &Roster, store: &Store) -> MachineSetStatus {

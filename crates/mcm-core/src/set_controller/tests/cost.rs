@@ -73,6 +73,31 @@ fn one_machines_change_costs_the_same_in_a_pool_of_any_size() {
 }
 
 #[test]
+fn nodes_that_are_not_labelled_yet_add_nothing_to_the_cost_of_a_change() {
+    let [small, large] = [5, 40].map(|size| {
+        let mut harness = harness();
+        harness.recounts = false;
+        harness.create_deployment(size, json!({}));
+        harness.run_briefly();
+        for name in harness.live() {
+            let (node, spec) =
+                (format!("ip-{name}"), json!({"providerID": format!("x:///{name}")}));
+            harness.apply(Kind::Node, &node, json!({"spec": spec}));
+            harness.apply(
+                Kind::Machine,
+                &name,
+                json!({"metadata": {"labels": {label::NODE: node}}, "spec": spec}),
+            );
+        }
+        cost_of(&mut harness, |harness| {
+            harness.set_phase(&harness.live()[0], "Pending");
+            harness.run_until_idle();
+        })
+    });
+    assert_eq!(small, large);
+}
+
+#[test]
 fn fields_that_are_not_cached_survive_a_rollouts_writes() {
     let mut harness = rolling_deployment(1);
     let name = harness.live().remove(0);
