@@ -65,7 +65,9 @@ impl Workload<'_> {
 
     async fn ensure_no_runaway(&self) -> Result<()> {
         let (made, machines) = (self.world.cloud().totals().await?.created, self.machines);
-        ensure!(made <= 4 * machines + 20, "{made} VMs were made for a pool of {machines}");
+        // The measurement of growth adds deployments of one machine.
+        let added = self.count::<MachineDeployment>().await?;
+        ensure!(made <= 4 * machines + added + 20, "{made} VMs were made for a pool of {machines}");
         Ok(())
     }
 }

@@ -15,10 +15,12 @@ use crate::store::{Cascade, Index, children};
 /// Adds our finalizer, and stops the reconcile until the owner has it.
 ///
 /// A live list comes first, so that children that were created before their owner are adopted
-/// rather than created again, however far their cache lags.
+/// rather than created again, however far their cache lags. `also` makes further changes in the same
+/// write.
 pub(super) fn ensure_finalizer<O: Typed>(
     owner: &O,
     children: Scope,
+    also: impl FnOnce(&mut O),
     view: View<'_>,
     plan: &mut Plan,
 ) -> Flow {
@@ -26,7 +28,10 @@ pub(super) fn ensure_finalizer<O: Typed>(
         return CONTINUE;
     }
     view.refresh_all(children, plan)?;
-    plan.push(Step::edit(owner, |owner| owner.add_finalizer(finalizer::MANAGER)));
+    plan.push(Step::edit(owner, |owner| {
+        owner.add_finalizer(finalizer::MANAGER);
+        also(owner);
+    }));
     STOP
 }
 

@@ -185,7 +185,15 @@ impl DeploymentContext<'_> {
         plan: &mut Plan,
     ) -> Flow {
         let (deployment, sets) = (self.tree.deployment, self.selector.scope(Kind::MachineSet));
-        let finalizer = teardown::ensure_finalizer(deployment, sets, self.view, plan);
+        // The revision of the set that is about to be created would take a write of its own.
+        let gets_first_set = self.tree.sets.is_empty() && !self.tree.is_paused();
+        let show_revision = |deployment: &mut MachineDeployment| {
+            if gets_first_set {
+                deployment.set_annotation(annotation::REVISION, "1");
+            }
+        };
+        let finalizer =
+            teardown::ensure_finalizer(deployment, sets, show_revision, self.view, plan);
         if finalizer.is_break() {
             state.finalizer_write = FinalizerWrite::Planned;
         }

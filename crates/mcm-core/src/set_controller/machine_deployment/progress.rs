@@ -72,6 +72,8 @@ pub(super) fn update(
         return;
     }
     match (new, reason) {
+        // A new, empty deployment needs no write for a state that it has already left.
+        (Some(_), None) if unreported.created_set && tree.is_complete() => {}
         (Some(set), _) if unreported.created_set => {
             let message = format!("Created new machine set \"{set}\"");
             return progressing("True", "NewMachineSetCreated", message).overwrite(status, now);

@@ -142,7 +142,8 @@ fn take_ownership(ctx: SetContext<'_>, creations: &mut CreationTracker, plan: &m
     let SetContext { set, selector, roster, view, .. } = ctx;
     let unselected = roster.with_any([Concern::Unselected], view.store);
     creations.note_strays(set, &unselected, view.now);
-    let finalizer = teardown::ensure_finalizer(set, selector.scope(Kind::Machine), view, plan);
+    let finalizer =
+        teardown::ensure_finalizer(set, selector.scope(Kind::Machine), |_| {}, view, plan);
     // The finalizer's write follows a live list, which the first creation then need not repeat.
     creations.has_listed |=
         finalizer.is_break() && plan.steps.iter().any(|step| !step.request().is_read());

@@ -132,6 +132,14 @@ fn a_new_deployment_reads_its_sets_once_unless_something_comes_in_between() {
 }
 
 #[test]
+fn a_new_empty_deployment_takes_five_requests() {
+    let harness = rolling_deployment(0);
+    assert_eq!(harness.requests.len(), 5, "{:#?}", harness.requests);
+    assert_eq!(harness.deployment().annotation(annotation::REVISION), Some("1"));
+    assert_eq!(harness.progressing(), "True NewMachineSetAvailable");
+}
+
+#[test]
 fn only_a_set_that_wants_machines_first_looks_for_some_to_adopt() {
     for (replicas, lists) in [(0, 0), (1, 1)] {
         let harness = rolling_deployment(replicas);
