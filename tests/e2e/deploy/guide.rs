@@ -145,6 +145,24 @@ async fn every_command_of_the_guide_does_what_its_page_says() -> Result<()> {
     Ok(())
 }
 
+/// A set's status counts a machine for up to a second after it has gone, which takes a reader no time.
+async fn wait_for_counts(shell: &ReaderShell) -> Result<()> {
+    let counts =
+        "kubectl get machinesets -o jsonpath='{.items[*].status.replicas}' 2>/dev/null || true";
+    let names = "kubectl get machines -o name 2>/dev/null || true";
+    let started = Instant::now();
+    loop {
+        let counted: usize =
+            shell.run(counts)?.split_whitespace().flat_map(str::parse::<usize>).sum();
+        let machines = shell.run(names)?.split_whitespace().count();
+        if counted <= machines {
+            return Ok(());
+        }
+        ensure!(started.elapsed() < DEADLINE, "the sets count {counted} of {machines} machines");
+        tokio::time::sleep(MOMENT).await;
+    }
+}
+
 async fn follow(shell: &ReaderShell, blocks: &[CodeBlock], promise: &SectionPromise) -> Result<()> {
     // The first section is the one that tells the shell where the cloud is.
     let before = if cloud(shell).is_ok() { count_vms(shell).await?.0 } else { 0 };
@@ -164,6 +182,7 @@ async fn follow(shell: &ReaderShell, blocks: &[CodeBlock], promise: &SectionProm
             again = shell.run(&looks)?;
         }
     }
+    wait_for_counts(shell).await?;
     let (deleted, existing) = count_vms(shell).await?;
     let deleted = deleted - before;
     ensure!((deleted, existing) == (promise.1, promise.2), "{deleted} VMs went, {existing} exist");

@@ -15,7 +15,7 @@ use crate::domain::retention::awaits_retention;
 use crate::domain::{configuration, preservation, stand_in};
 use crate::object::time::after;
 use crate::object::{Meta, Node};
-use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
+use crate::set_controller::scale_down::MARKED_PRIORITY;
 
 /// A machine as it is reported to the autoscaler.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use super::instance::{GroupMachine, Instance, InstanceProgress, MemberRole};
 use super::{NodeGroupError, NodeGroups, lookup};
 use crate::domain::suspension::Suspension;
 use crate::object::Meta;
-use crate::set_controller::machine_set::auto_preservation;
 use crate::set_controller::ownership::{ClaimedChildren, ValidSelector, claim_sets};
+use crate::set_controller::preservation_slots;
 use crate::set_controller::rollout_record::RolloutRecord;
 use crate::set_controller::template::shares_template;
 use crate::store::children;
@@ -51,7 +51,7 @@ impl<'a> NodeGroupMembers<'a> {
             if Some(set.id()) != new_set && (set.spec.replicas != 0 || !machines.is_empty()) {
                 old_set = Some(set);
             }
-            let picked = auto_preservation::chosen(set, &machines, view);
+            let picked = preservation_slots::chosen(set, &machines, view);
             let member = |it: &&'a Machine| GroupMachine::of(it, &victims, &picked, groups);
             members.extend(machines.iter().map(member));
         }

@@ -17,7 +17,7 @@ use crate::domain::configuration::invalid_field;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef, Scope, is_label};
 use crate::plan::{Event, Flow, Plan, Step, together};
-use crate::set_controller::machine_set::scale_down::scaler_time;
+use crate::set_controller::scale_down::scaler_time;
 
 /// Above this many machines, two lists replace the single gets: the autoscaler waits only 5 s.
 const MAX_LIVE_GETS: usize = 40;

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::NodeCondition;
 use mcm_api::keys::node_condition;
 
 use crate::object::time::stamp;
-use crate::object::{Condition, Node};
+use crate::object::{CachedCondition, Node};
 
 pub(crate) const READY: &str = "Ready";
 
@@ -34,13 +34,13 @@ macro_rules! any_condition {
     )+};
 }
 
-any_condition!(Condition, NodeCondition);
+any_condition!(CachedCondition, NodeCondition);
 
-pub(crate) fn of(node: &Node) -> &[Condition] {
+pub(crate) fn of(node: &Node) -> &[CachedCondition] {
     &node.status.conditions
 }
 
-pub(crate) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a Condition> {
+pub(crate) fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a CachedCondition> {
     of(node).iter().find(|condition| condition.type_ == kind)
 }
 
@@ -102,7 +102,7 @@ pub(crate) fn set(
 ) {
     let status = if status { "True" } else { "False" };
     let conditions = &mut node.status.conditions;
-    let mut wanted = Condition {
+    let mut wanted = CachedCondition {
         type_: kind.into(),
         status: status.into(),
         reason: Some(reason.into()),

@@ -62,7 +62,9 @@ impl View<'_> {
             }
             None => {
                 let is_planned = |it: &Step| it.is_marker && it.request().kind() == kind;
-                let may_mark = !self.freshness.only_lists
+                // What a marker proves is lost with the process, so one that keeps dying after its first
+                // write would never get further.
+                let may_mark = self.freshness.has_written
                     && !self.is_stalled(kind)
                     && self.failure(Verb::Patch, kind).is_none()
                     && self.requests.unused_markers < MAX_UNUSED_MARKERS;

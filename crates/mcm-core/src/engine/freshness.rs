@@ -31,8 +31,8 @@ struct Proof {
 
 #[derive(Default)]
 pub(super) struct Freshness {
-    /// No write is ever sent, so none can serve as a marker.
-    pub(super) only_lists: bool,
+    /// A write of this process other than a marker has succeeded. In a dry run none does.
+    pub(super) has_written: bool,
     plan: PlanNumber,
     kinds: BTreeMap<Kind, Proofs>,
 }
@@ -107,6 +107,7 @@ impl Freshness {
         outcome: &Result<Reply, ApiError>,
         now: Timestamp,
     ) -> BTreeSet<Key> {
+        self.has_written |= outcome.is_ok() && !step.gathers_evidence();
         let kind = step.request().kind();
         if !store.permanent_kinds().contains(&kind) {
             return BTreeSet::new();

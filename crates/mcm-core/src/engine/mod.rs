@@ -77,12 +77,6 @@ impl Engine {
         }
     }
 
-    /// Makes the engine prove its caches by lists alone, for a runtime that sends no write.
-    pub fn for_dry_run(mut self) -> Self {
-        self.freshness.only_lists = true;
-        self
-    }
-
     /// The watches to run for as long as the engine does.
     pub fn watches(&self) -> Vec<Scope> {
         self.store.permanent_kinds().iter().copied().map(Scope::All).collect()

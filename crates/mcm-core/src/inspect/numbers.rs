@@ -9,7 +9,7 @@ use crate::domain::retention;
 use crate::machine_controller::health::outage::{BrakeReading, OutageBrake};
 use crate::object::Meta;
 use crate::set_controller::machine_deployment::summary::DeploymentSummary;
-use crate::set_controller::machine_set::auto_preservation;
+use crate::set_controller::preservation_slots;
 use crate::set_controller::strategy::UpdateMethod;
 use crate::store::{children, owner_of};
 
@@ -50,7 +50,7 @@ impl Snapshot {
     pub(super) fn explain_caps(&self, machine: &Machine, out: &mut Explanation) {
         let store = &self.store;
         let Some(set) = owner_of::<MachineSet, _>(machine, store) else { return };
-        if let cap @ 1.. = auto_preservation::cap(set, store) {
+        if let cap @ 1.. = preservation_slots::cap(set, store) {
             let taken = automatic::holders(&Vec::from_iter(children(set, store))).len();
             out.next(format!(
                 "Its set preserves {taken} of at most {cap} failed machines automatically \

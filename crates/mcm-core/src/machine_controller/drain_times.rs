@@ -13,7 +13,7 @@ use super::drain_purpose::DrainPurpose;
 use crate::domain::conditions;
 use crate::domain::description::quote;
 use crate::object::time::stamp;
-use crate::object::{Condition, Meta, Node};
+use crate::object::{CachedCondition, Meta, Node};
 
 /// The reason of `DrainStarted` while some pods have not had their turn.
 const AWAITS_LAST_CALL: &str = "AwaitsLastCall";
@@ -101,7 +101,7 @@ impl<'a> DrainTimes<'a> {
                 "ReadonlyFilesystem" => condition.status != "False",
                 _ => false,
             });
-        let describe = |condition: &Condition| {
+        let describe = |condition: &CachedCondition| {
             let at =
                 condition.last_transition_time.as_ref().map(|time| format!(", dated {}", time.0));
             format!("{}={}{}", condition.type_, quote(&condition.status), at.unwrap_or_default())

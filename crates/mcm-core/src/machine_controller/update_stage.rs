@@ -4,7 +4,7 @@
 use mcm_api::keys::{label, node_condition, value};
 
 use crate::domain::conditions;
-use crate::object::{Condition, Meta, Node};
+use crate::object::{CachedCondition, Meta, Node};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum UpdateStage {
@@ -67,7 +67,7 @@ pub(super) fn next_stage(
 }
 
 /// The `InPlaceUpdate` condition, while it says that the Node is to be drained for its update.
-pub(crate) fn selection(node: &Node) -> Option<&Condition> {
+pub(crate) fn selection(node: &Node) -> Option<&CachedCondition> {
     conditions::find(node, node_condition::IN_PLACE_UPDATE)
         .filter(|_| UpdateStage::of(node) == Some(UpdateStage::Selected))
 }

@@ -27,10 +27,10 @@ pub use self::decode::DecodeError;
 use self::decode::{lean, whole};
 pub(crate) use self::label_syntax::{is_label, is_object_name};
 pub(crate) use self::meta::Meta;
-pub(crate) use self::node::{Condition, Node};
+pub(crate) use self::node::{CachedCondition, Node};
 pub(crate) use self::pod::Pod;
 pub use self::scope::Scope;
-pub(crate) use self::text::{Text, TextMap};
+pub(crate) use self::text::{SharedText, TextMap};
 
 /// Which cluster an object lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DefaultOnNull, serde_as, skip_serializing_none};
 
 use super::decode::lean::{self, LeanMetadata};
-use super::{Meta, Text, TextMap, field_managers};
+use super::{Meta, SharedText, TextMap, field_managers};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, kube::Resource)]
 #[resource(inherit = api::Node)]
@@ -22,17 +22,17 @@ pub(crate) struct Node {
     pub(crate) annotations: TextMap,
     /// Someone else manages the annotation of our hold too. See [`field_managers`].
     pub(super) shares_hold: bool,
-    pub(crate) spec: NodeSpec,
-    pub(crate) status: NodeStatus,
+    pub(crate) spec: CachedNodeSpec,
+    pub(crate) status: CachedNodeStatus,
 }
 
 #[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct NodeSpec {
+pub(crate) struct CachedNodeSpec {
     #[serde(rename = "providerID")]
-    pub(crate) provider_id: Option<Text>,
+    pub(crate) provider_id: Option<SharedText>,
     #[serde_as(deserialize_as = "DefaultOnNull")]
     pub(crate) taints: Vec<Taint>,
     pub(crate) unschedulable: Option<bool>,
@@ -41,11 +41,11 @@ pub(crate) struct NodeSpec {
 #[serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct NodeStatus {
+pub(crate) struct CachedNodeStatus {
     #[serde_as(deserialize_as = "DefaultOnNull")]
     pub(crate) capacity: TextMap,
     #[serde_as(deserialize_as = "DefaultOnNull")]
-    pub(crate) conditions: Vec<Condition>,
+    pub(crate) conditions: Vec<CachedCondition>,
     #[serde_as(deserialize_as = "DefaultOnNull")]
     pub(crate) volumes_attached: Vec<AttachedVolume>,
 }
@@ -54,18 +54,18 @@ pub(crate) struct NodeStatus {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Condition {
+pub(crate) struct CachedCondition {
     #[serde(rename = "type")]
-    pub(crate) type_: Text,
-    pub(crate) status: Text,
-    pub(crate) reason: Option<Text>,
-    pub(crate) message: Option<Text>,
+    pub(crate) type_: SharedText,
+    pub(crate) status: SharedText,
+    pub(crate) reason: Option<SharedText>,
+    pub(crate) message: Option<SharedText>,
     pub(crate) last_heartbeat_time: Option<Time>,
     pub(crate) last_transition_time: Option<Time>,
 }
 
-impl From<&Condition> for api::NodeCondition {
-    fn from(condition: &Condition) -> Self {
+impl From<&CachedCondition> for api::NodeCondition {
+    fn from(condition: &CachedCondition) -> Self {
         Self {
             type_: condition.type_.to_string(),
             status: condition.status.to_string(),
@@ -125,8 +125,8 @@ impl Node {
 #[derive(Deserialize)]
 struct ReadNode {
     metadata: LeanMetadata<TextMap, Box<serde_json::value::RawValue>>,
-    spec: Option<NodeSpec>,
-    status: Option<NodeStatus>,
+    spec: Option<CachedNodeSpec>,
+    status: Option<CachedNodeStatus>,
 }
 
 impl From<ReadNode> for Node {
@@ -147,8 +147,8 @@ impl From<ReadNode> for Node {
 #[derive(Serialize)]
 struct WrittenNode {
     metadata: WrittenMetadata,
-    spec: NodeSpec,
-    status: NodeStatus,
+    spec: CachedNodeSpec,
+    status: CachedNodeStatus,
 }
 
 #[derive(Serialize)]

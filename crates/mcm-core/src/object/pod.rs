@@ -29,12 +29,12 @@ pub(crate) struct PodSpec {
     pub(crate) priority: Option<i32>,
     pub(crate) termination_grace_period_seconds: Option<i64>,
     pub(crate) tolerations: Option<Vec<Toleration>>,
-    pub(crate) volumes: Option<Vec<Volume>>,
+    pub(crate) volumes: Option<Vec<PodVolume>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Volume {
+pub(crate) struct PodVolume {
     pub(crate) persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
 }
 

@@ -15,7 +15,7 @@ const MIN_SWEEP_SIZE: usize = 1024;
 
 /// An immutable string, of which a thread keeps one copy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(crate) struct Text(Arc<str>);
+pub(crate) struct SharedText(Arc<str>);
 
 #[derive(Default)]
 struct TextTable {
@@ -28,7 +28,7 @@ thread_local! {
     static TABLE: RefCell<TextTable> = RefCell::default();
 }
 
-impl From<&str> for Text {
+impl From<&str> for SharedText {
     fn from(text: &str) -> Self {
         TABLE.with_borrow_mut(|TextTable { texts, sweep_at }| {
             if let Some(known) = texts.get(text) {
@@ -45,19 +45,19 @@ impl From<&str> for Text {
     }
 }
 
-impl Default for Text {
+impl Default for SharedText {
     fn default() -> Self {
         "".into()
     }
 }
 
-impl Text {
+impl SharedText {
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl Deref for Text {
+impl Deref for SharedText {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -65,29 +65,29 @@ impl Deref for Text {
     }
 }
 
-impl PartialEq<&str> for Text {
+impl PartialEq<&str> for SharedText {
     fn eq(&self, other: &&str) -> bool {
         self.as_str() == *other
     }
 }
 
-impl fmt::Display for Text {
+impl fmt::Display for SharedText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for SharedText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct TextVisitor;
         impl Visitor<'_> for TextVisitor {
-            type Value = Text;
+            type Value = SharedText;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a string")
             }
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Text, E> {
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<SharedText, E> {
                 Ok(text.into())
             }
         }
@@ -97,7 +97,7 @@ impl<'de> Deserialize<'de> for Text {
 
 /// A small map, sorted by key. A `BTreeMap` would take half a kilobyte for its first entry.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct TextMap(Vec<(Text, Text)>);
+pub(crate) struct TextMap(Vec<(SharedText, SharedText)>);
 
 impl TextMap {
     fn place_of(&self, key: &str) -> Result<usize, usize> {
@@ -151,7 +151,8 @@ impl<'de> Deserialize<'de> for TextMap {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<TextMap, A::Error> {
                 let entries = std::iter::from_fn(|| map.next_entry().transpose());
-                let mut entries: Vec<(Text, Text)> = entries.collect::<Result<_, _>>()?;
+                let mut entries: Vec<(SharedText, SharedText)> =
+                    entries.collect::<Result<_, _>>()?;
                 entries.sort_by(|a, b| a.0.cmp(&b.0));
                 entries.dedup_by(|a, b| a.0 == b.0);
                 entries.shrink_to_fit();
@@ -173,9 +174,9 @@ mod tests {
 
     #[test]
     fn equal_texts_are_stored_once_and_unused_ones_not_for_long() {
-        let kept = Text::from("kept");
-        (0..20 * MIN_SWEEP_SIZE).for_each(|number| drop(Text::from(&*number.to_string())));
-        assert!(Arc::ptr_eq(&kept.0, &Text::from("kept").0));
+        let kept = SharedText::from("kept");
+        (0..20 * MIN_SWEEP_SIZE).for_each(|number| drop(SharedText::from(&*number.to_string())));
+        assert!(Arc::ptr_eq(&kept.0, &SharedText::from("kept").0));
         assert!(TABLE.with_borrow(|table| table.texts.len()) <= MIN_SWEEP_SIZE);
     }
 

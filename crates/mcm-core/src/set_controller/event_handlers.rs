@@ -7,10 +7,11 @@ use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationState};
 
 use super::counts::is_terminating_after_failure;
+use super::machine_deployment::has_rollout_marks;
 use super::machine_deployment::turns::group_mates;
-use super::machine_deployment::{has_rollout_marks, is_tainted};
 use super::ownership::selects;
 use super::retention::{references, retained};
+use super::rollout_taint::is_tainted;
 use super::template::revision;
 use super::{SetSettings, policy};
 use crate::domain::conditions::update_reason;

@@ -1,7 +1,7 @@
 //! The machineset controller: reconciles MachineSets and MachineDeployments, as Kubernetes does
 //! ReplicaSets and Deployments.
 //!
-//! - `machine_set` creates and deletes Machines. Its `scale_down` picks the ones to delete.
+//! - `machine_set` creates and deletes Machines. `scale_down` picks the ones to delete.
 //! - `machine_deployment` rolls out by scaling its sets. It reads the same Machine cache as they do,
 //!   so it knows which machine a set would delete next.
 //! - `planned` replaces single machines that ask for it or are too old, and `gate` says when that,
@@ -14,6 +14,7 @@
 mod absent_replicas;
 mod counts;
 mod event_handlers;
+mod failed_machines;
 pub(crate) mod gate;
 pub(crate) mod machine_deployment;
 pub(crate) mod machine_set;
@@ -21,9 +22,12 @@ mod metrics;
 pub(crate) mod ownership;
 pub(crate) mod planned;
 pub(crate) mod policy;
+pub(crate) mod preservation_slots;
 mod retention;
 pub(crate) mod rollout_record;
+mod rollout_taint;
 pub(crate) mod roster;
+pub(crate) mod scale_down;
 pub(crate) mod settings;
 mod status_throttle;
 pub(crate) mod strategy;
@@ -33,6 +37,7 @@ pub(crate) mod template;
 mod tests;
 mod transform;
 pub(crate) mod validation;
+mod wanted_spec;
 
 use std::collections::BTreeMap;
 

@@ -242,7 +242,6 @@ impl ControllerProcess {
             watchdog,
             tasks,
         };
-        let engine = if flags.is_dry_run() { engine.for_dry_run() } else { engine };
         let runner = endpoints.runner.get_or_init(|| Runner::new(engine, ctx));
         let on_work_runtime = work.enter();
         runner.start(flags.workers());

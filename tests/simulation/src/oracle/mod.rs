@@ -229,6 +229,7 @@ impl Oracle {
     /// What the controllers did to Machines since the snapshot has been undone.
     pub(crate) fn control_restored(&mut self) {
         self.records.forgive();
+        self.records.deleted_with_set.clear();
         self.deleted_as_surplus.clear();
         self.deleted_for_node.clear();
         self.failed_by_timeout.clear();

@@ -24,6 +24,8 @@ pub(crate) struct RecordKeeping {
     failed_patches: BTreeMap<String, u32>,
     /// The Machines whose last mark was refused or lost, as the third such patch at least.
     unmarkable: BTreeSet<String>,
+    /// The UIDs of the Machines that the set controller has deleted with their set, without a mark.
+    pub(super) deleted_with_set: BTreeSet<String>,
     /// The last write of the history has failed.
     is_failing: bool,
     /// Until when a Machine may go before its entry is stored.
@@ -163,7 +165,7 @@ impl Oracle {
     /// A controller's deletion has a mark with a true reason, unless the mark could not be written,
     /// or the deletion of the set gives the reason.
     pub(super) fn judge_reason(
-        &self,
+        &mut self,
         ctx: &OracleContext<'_>,
         program: ProgramId,
         machine: &Stored,
@@ -171,9 +173,13 @@ impl Oracle {
         let has_deleted_set = |at: Moment<'_>| {
             at.owner_of(Kind::MachineSet, machine).is_some_and(|set| set.is_deleting())
         };
-        if self.records.unmarkable.contains(machine.name())
-            || (program == ProgramId::Sets && ctx.watched().any(has_deleted_set))
+        if program == ProgramId::Sets
+            && mark_of(machine).is_none()
+            && ctx.watched().any(has_deleted_set)
         {
+            self.records.deleted_with_set.insert(machine.uid().to_owned());
+            return Ok(());
+        } else if self.records.unmarkable.contains(machine.name()) {
             return Ok(());
         }
         let mark =
@@ -237,9 +243,7 @@ impl Oracle {
         let is_recent =
             |mark: &Value| deleted <= parse_time(text(&mark["time"])).map(|at| at + 5 * MINUTE);
         let set = ctx.before.owner_of(Kind::MachineSet, old);
-        let set_deleted =
-            set.and_then(|it| parse_time(text(&it.json["metadata"]["deletionTimestamp"])));
-        let follows_its_set = set_deleted.is_some() && set_deleted <= deleted;
+        let follows_its_set = self.records.deleted_with_set.contains(old.uid());
         let is_true = match (mark_of(old).filter(is_recent), reason) {
             (Some(mark), _) => mark["reason"] == reason,
             (None, "Deleted")

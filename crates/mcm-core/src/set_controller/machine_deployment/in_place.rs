@@ -19,9 +19,9 @@ use crate::domain::readiness::{is_available, is_live};
 use crate::domain::{conditions, stand_in};
 use crate::object::{Meta, Node};
 use crate::plan::{CONTINUE, Flow, Plan, STOP, Step};
-use crate::set_controller::machine_set::scale_down::is_just_moved;
 use crate::set_controller::ownership::{ValidSelector, set_controller_reference};
 use crate::set_controller::roster::Concern;
+use crate::set_controller::roster::rank::is_just_moved;
 use crate::set_controller::strategy::UpdateMethod;
 
 pub(super) const NEEDS_TARGET: &str =

@@ -34,7 +34,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet};
 
-pub(super) use self::nodes::{clean_up_node, has_rollout_marks, is_tainted};
+pub(super) use self::nodes::{clean_up_node, has_rollout_marks};
 use self::pacing::Pacing;
 use self::progress::UnreportedProgress;
 use self::status::DeploymentStatusInput;

@@ -22,12 +22,12 @@ use crate::domain::stand_in;
 use crate::object::time::{after, seconds};
 use crate::object::{Kind, Meta, Node};
 use crate::plan::{Plan, Step, Verb};
+use crate::set_controller::rollout_taint::{EFFECT, is_rollout_taint, is_tainted};
 use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::UpdateMethod;
 use crate::set_controller::{SetSettings, policy};
 use crate::store::{Index, Store, owner_of};
 
-const EFFECT: &str = "PreferNoSchedule";
 /// A planned write takes kilobytes, and a rollout marks every Node of its pool.
 const MAX_BATCH: usize = 250;
 /// For this long a new Node is left to the machine controller, whose write would conflict with ours.
@@ -251,14 +251,6 @@ fn write(node: &Node, machine: &Machine, marks: DesiredMarks) -> Option<Step> {
             in_place::release(node);
         }
     })
-}
-
-pub(crate) fn is_tainted(node: &Node) -> bool {
-    node.spec.taints.iter().any(is_rollout_taint)
-}
-
-fn is_rollout_taint(taint: &Taint) -> bool {
-    taint.key == taint::PREFER_NO_SCHEDULE && taint.effect == EFFECT
 }
 
 fn taints_mut(node: &mut Node) -> &mut Vec<Taint> {

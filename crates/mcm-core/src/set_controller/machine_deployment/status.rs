@@ -12,7 +12,8 @@ use super::{DeploymentState, freeze};
 use crate::object::Meta;
 use crate::object::time::stamp;
 use crate::plan::{Flow, Plan, Step, stop_if};
-use crate::set_controller::counts::{self, count};
+use crate::set_controller::counts::count;
+use crate::set_controller::failed_machines;
 use crate::set_controller::gate::GateWait;
 use crate::set_controller::machine_set::overshoot::FROZEN;
 use crate::set_controller::machine_set::status::{self as set_status, REPLICA_FAILURE};
@@ -139,7 +140,7 @@ fn with_counts(tree: &DeploymentTree<'_>) -> MachineDeploymentStatus {
     status.unavailable_replicas = wanted.saturating_sub(status.available_replicas).max(0);
     status.preserved_failed_replicas = total(Counted::PreservedFailure);
     let sets = tree.old_sets().chain(tree.new_set());
-    status.failed_machines = counts::failures(sets.map(|child| &*child.roster), tree.store);
+    status.failed_machines = failed_machines::of(sets.map(|child| &*child.roster), tree.store);
     status
 }
 

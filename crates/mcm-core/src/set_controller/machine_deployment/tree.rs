@@ -13,11 +13,12 @@ use crate::domain::stand_in;
 use crate::engine::View;
 use crate::object::{Meta, Node};
 use crate::set_controller::counts::count;
-use crate::set_controller::machine_set::scale_down::{self, ScaleDownChoice};
 use crate::set_controller::machine_set::status::has_observed_spec;
 use crate::set_controller::ownership::{self, ClaimedChildren, ValidSelector};
 use crate::set_controller::rollout_record::RolloutRecord;
+use crate::set_controller::roster::rank::is_just_moved;
 use crate::set_controller::roster::{Availability, Concern, Counted, Roster, RosterBasis, Rosters};
+use crate::set_controller::scale_down::{self, ScaleDownChoice};
 use crate::set_controller::strategy::RolloutLimits;
 use crate::set_controller::template::{TemplateIdentity, revision};
 use crate::set_controller::{SetSettings, validation};
@@ -220,7 +221,7 @@ impl<'a> ChildSet<'a> {
 /// The set's replicas, corrected for the machines that an in-place update has moved in or out.
 fn size_after_moves(set: &MachineSet, roster: &Roster, unusual: &[&Machine]) -> i64 {
     let live = roster.ranked.of(Counted::Machine);
-    let moved = count(unusual, |machine| is_live(machine) && scale_down::is_just_moved(machine));
+    let moved = count(unusual, |machine| is_live(machine) && is_just_moved(machine));
     let (size, live) = (i64::from(set.spec.replicas), i64::from(live));
     if live >= size || set.labels().contains_key(label::SCALE_UP_DISABLED) {
         live.min(size + i64::from(moved))

@@ -17,7 +17,7 @@ use crate::engine::View;
 use crate::object::time::stamp;
 use crate::object::{Kind, Meta, ObjectRef, is_object_name};
 use crate::plan::{CONTINUE, Event, Flow, Plan, Step, together};
-use crate::set_controller::machine_set::scale_down::MARKED_PRIORITY;
+use crate::set_controller::scale_down::MARKED_PRIORITY;
 use crate::store::Store;
 
 /// Stops the reconcile until the list is pruned and its machines are marked. A set that was scaled

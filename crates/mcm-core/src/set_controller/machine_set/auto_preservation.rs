@@ -1,38 +1,16 @@
 //! Annotates failed machines for preservation, up to the set's `autoPreserveFailedMachineMax`, and
 //! withdraws the annotation from those over it. The rules are in `domain::preservation::automatic`.
 
+use mcm_api::Machine;
 use mcm_api::keys::annotation::{AUTO_PRESERVATION_WITHDRAWN, PRESERVE};
-use mcm_api::{Machine, MachineDeployment, MachineSet};
 
 use super::SetContext;
 use crate::domain::preservation::{PreserveMode, automatic};
 use crate::domain::readiness::{is_failed, is_live};
-use crate::engine::View;
 use crate::object::{Kind, Meta};
 use crate::plan::{Event, Plan, Step, Verb};
 use crate::set_controller::policy;
-use crate::set_controller::template::shares_template;
-use crate::store::{Store, owner_of};
-
-/// The set's cap. A higher one counts as soon as the deployment has it, so that no failed machine
-/// is deleted in the moment before it is copied to the set.
-pub(crate) fn cap(set: &MachineSet, store: &Store) -> usize {
-    let own = set.spec.auto_preserve_failed_machine_max;
-    let raising = owner_of::<MachineDeployment, _>(set, store).filter(|owner| {
-        owner.spec.auto_preserve_failed_machine_max > own && shares_template(owner, set)
-    });
-    raising.map_or(own, |owner| owner.spec.auto_preserve_failed_machine_max).try_into().unwrap_or(0)
-}
-
-/// The failed machines that are about to be annotated. Every decision already treats them as
-/// preserved, in case the write is late or fails.
-pub(crate) fn chosen<'a>(
-    set: &MachineSet,
-    machines: &[&'a Machine],
-    view: View<'_>,
-) -> Vec<&'a Machine> {
-    automatic::choose(cap(set, view.store), machines, view)
-}
+use crate::set_controller::preservation_slots::{cap, chosen};
 
 pub(super) fn sync(ctx: SetContext<'_>, plan: &mut Plan) {
     let SetContext { set, selector, unusual: machines, view, .. } = ctx;

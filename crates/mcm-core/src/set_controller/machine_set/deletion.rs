@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use mcm_api::keys::annotation;
 use mcm_api::{Machine, MachineDeployment, MachineSet, OperationType};
 
+use super::SetContext;
 use super::replacement_backoff::ReplacementBackoff;
-use super::scale_down::ScaleDownChoice;
 use super::stand_ins::SpentStandIns;
 use super::status::ReplicaFailure;
-use super::{SetContext, auto_preservation, scale_down};
 use crate::domain::description::says_no_stand_in_made;
 use crate::domain::disruption::{Deleter, Disruption, mark, take_out_of_service};
 use crate::domain::node_identity::{node_name, node_of};
@@ -26,9 +25,11 @@ use crate::object::{Kind, Meta, ObjectRef};
 use crate::plan::{CONTINUE, DisruptionReason, Event, Plan, Step, Verb, together};
 use crate::set_controller::counts::is_unhealthy_machine;
 use crate::set_controller::metrics::STALE_MACHINES;
-use crate::set_controller::policy;
 use crate::set_controller::retention::release;
+use crate::set_controller::roster::rank::is_just_moved;
+use crate::set_controller::scale_down::{self, ScaleDownChoice};
 use crate::set_controller::template::shares_template;
+use crate::set_controller::{policy, preservation_slots};
 use crate::store::{Store, owner_of};
 
 pub(super) const MAX_BATCH: usize = 100;
@@ -43,9 +44,8 @@ pub(super) fn delete_machines(
     let SetContext { set, selector, roster, unusual, suspension, settings, view, .. } = ctx;
     let scaler_time = scale_down::scaler_time(set).filter(|_| !awaits_resize(set, view.store));
     let size = set.spec.replicas.into();
-    let to_preserve = auto_preservation::chosen(set, unusual, view);
-    let choice =
-        ScaleDownChoice::of(roster, scale_down::is_just_moved, size, scaler_time, view.store);
+    let to_preserve = preservation_slots::chosen(set, unusual, view);
+    let choice = ScaleDownChoice::of(roster, is_just_moved, size, scaler_time, view.store);
     let passes = |it: &&Machine| suspension.is_none() || retention::has_force_label_true(it);
     let marked: Vec<_> = choice.marked.iter().copied().filter(passes).collect();
     let surplus: Vec<_> = choice.surplus().filter(passes).take(MAX_BATCH).collect();
@@ -98,7 +98,7 @@ pub(super) fn delete_machines(
     }];
     // The choice of victims depends on all machines. So does a failed machine's deletion, if a slot
     // for automatic preservation may have come free that the cache does not show yet.
-    let may_preserve_more = !failed.is_empty() && auto_preservation::cap(set, view.store) > 0;
+    let may_preserve_more = !failed.is_empty() && preservation_slots::cap(set, view.store) > 0;
     if !surplus.is_empty() || may_preserve_more {
         // The reasons have to be written anyway, and are withdrawn if the choice changes.
         let deleted = victims.iter().filter(|(machine, _)| !must_retain(machine));

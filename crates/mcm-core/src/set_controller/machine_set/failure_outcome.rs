@@ -3,13 +3,13 @@
 
 use mcm_api::{Machine, MachineSet, Phase};
 
-use super::auto_preservation;
 use crate::domain::node_identity::node_of;
 use crate::domain::preservation::{automatic, protection};
 use crate::domain::retention::{Reservations, is_leaving};
 use crate::domain::{configuration, retention};
 use crate::engine::View;
 use crate::object::Meta;
+use crate::set_controller::preservation_slots;
 use crate::set_controller::{SetSettings, validation};
 use crate::store::{children, owner_of};
 
@@ -48,10 +48,10 @@ impl FailureOutcome {
             };
         };
         let mut to_preserve = Vec::new();
-        if auto_preservation::cap(set, view.store) > 0 {
+        if preservation_slots::cap(set, view.store) > 0 {
             let machines = children::<Machine, _>(set, view.store);
             let machines = machines.map(|it| if it.id() == machine.id() { &failed } else { it });
-            to_preserve = auto_preservation::chosen(set, &Vec::from_iter(machines), view);
+            to_preserve = preservation_slots::chosen(set, &Vec::from_iter(machines), view);
         }
         let is_preserved =
             is_requested || to_preserve.iter().any(|chosen| chosen.id() == machine.id());

@@ -1,17 +1,15 @@
 //! Reconciles a MachineSet: keeps `spec.replicas` Machines, and their settings current.
 //!
-//! `reconcile` gives the order of the stages. `scale_down` picks the machines to delete, and
-//! `deletion` deletes them.
+//! `reconcile` gives the order of the stages.
 
-pub(crate) mod auto_preservation;
+mod auto_preservation;
 mod creation;
 mod deletion;
 pub(crate) mod failure_outcome;
 pub(super) mod overshoot;
-pub(super) mod propagation;
+mod propagation;
 pub(crate) mod recent_failures;
 mod replacement_backoff;
-pub(crate) mod scale_down;
 mod stand_ins;
 pub(super) mod status;
 pub(crate) mod unowned;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use mcm_api::keys::{annotation, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase, SetCondition};
 
-use super::{SetContext, scale_down, status};
+use super::{SetContext, status};
 use crate::domain::node_identity::{has_joined, node_of};
 use crate::domain::readiness::is_live;
 use crate::domain::retention::is_leaving;
@@ -16,10 +16,10 @@ use crate::domain::stand_in::PlannedMark;
 use crate::object::Meta;
 use crate::object::time::after;
 use crate::plan::{Event, Plan, Step};
-use crate::set_controller::SetSettings;
 use crate::set_controller::counts::{count, is_terminating_after_failure};
 use crate::set_controller::roster::{Concern, Counted};
 use crate::set_controller::strategy::any_surge;
+use crate::set_controller::{SetSettings, scale_down};
 use crate::store::{Store, owner_of};
 
 pub(crate) const FROZEN: &str = "Frozen";

@@ -7,7 +7,7 @@ use super::overshoot::{FROZEN, FreezeDecision};
 use crate::engine::View;
 use crate::object::time::stamp;
 use crate::plan::{Plan, Step};
-use crate::set_controller::counts;
+use crate::set_controller::failed_machines;
 use crate::set_controller::roster::{Counted, Roster};
 use crate::set_controller::status_throttle::{StatusThrottle, Urgency};
 use crate::store::Store;
@@ -83,7 +83,7 @@ fn with_counts(set: &MachineSet, roster: &Roster, store: &Store) -> MachineSetSt
     status.ready_replicas = roster.all.of(Counted::Ready);
     status.preserved_failed_replicas = roster.all.of(Counted::PreservedFailure);
     status.auto_preserve_failed_machine_count = roster.all.of(Counted::AutoPreserved);
-    status.failed_machines = counts::failures([roster], store);
+    status.failed_machines = failed_machines::of([roster], store);
     status
 }
 

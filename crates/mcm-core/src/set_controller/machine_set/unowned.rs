@@ -8,7 +8,6 @@ use mcm_api::keys::annotation::REVISION;
 use mcm_api::{Machine, MachineSet};
 
 use super::SetContext;
-use super::scale_down::ScaleDownChoice;
 use crate::domain::pool_settings::DisruptionSettings;
 use crate::domain::stand_in;
 use crate::domain::suspension::Suspension;
@@ -23,6 +22,7 @@ use crate::set_controller::planned::decide::{
     PlannedBudget, PlannedReplacements, PlannedSet, concerned, decide,
 };
 use crate::set_controller::roster::{Concern, Counted, Roster};
+use crate::set_controller::scale_down::ScaleDownChoice;
 
 /// How long a new set that was a deployment's waits for one to adopt it.
 const ADOPTION_TIME: SignedDuration = minutes(10);

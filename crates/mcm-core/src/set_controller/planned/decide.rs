@@ -17,8 +17,8 @@ use crate::domain::{configuration, outage_record, stand_in};
 use crate::object::Meta;
 use crate::object::time::{after, minutes};
 use crate::set_controller::gate::{Gate, GateSubject, GateWait};
-use crate::set_controller::machine_set::scale_down::ScaleDownChoice;
 use crate::set_controller::roster::{Concern, Roster};
+use crate::set_controller::scale_down::ScaleDownChoice;
 use crate::store::Store;
 
 /// How long a stand-in waits for a protected pod of its original, before it is given up.

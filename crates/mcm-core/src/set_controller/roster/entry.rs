@@ -11,7 +11,7 @@ use mcm_api::keys::{annotation, finalizer, label};
 use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
 
-use super::rank::DeletionRank;
+use super::rank::{DeletionRank, is_just_moved};
 use super::{Counted, CountedAs};
 use crate::domain::hold::{self, HoldReason};
 use crate::domain::node_identity::{has_joined, has_plain_identity, node_of};
@@ -22,12 +22,11 @@ use crate::domain::{outage_record, planned_request, retention, stand_in};
 use crate::engine::View;
 use crate::object::{Meta, Node};
 use crate::set_controller::counts;
-use crate::set_controller::machine_deployment::is_tainted;
-use crate::set_controller::machine_set::propagation;
-use crate::set_controller::machine_set::scale_down::is_just_moved;
 use crate::set_controller::ownership::ValidSelector;
 use crate::set_controller::rollout_record::has_been_unhealthy;
+use crate::set_controller::rollout_taint::is_tainted;
 use crate::set_controller::template::shares_template;
+use crate::set_controller::wanted_spec::WantedSpec;
 use crate::store::owner_of;
 
 /// A Machine with any of these is unusual.
@@ -223,7 +222,7 @@ impl RosterEntry {
             Concern::Failing => !machine.is_deleting() && retention::is_failing(machine, node),
             Concern::HasBeenUnhealthy => has_been_unhealthy(machine),
             Concern::ReportedFailure => counts::is_reported_failure(machine, store),
-            Concern::Outdated => propagation::is_outdated(set, machine, store),
+            Concern::Outdated => WantedSpec::of(set, machine, store).is_some(),
             Concern::Exempt => is_exempt,
             Concern::Tainted => live_node.is_some_and(is_tainted),
             Concern::Untainted => live_node.is_some_and(|node| !is_tainted(node)),

@@ -23,7 +23,7 @@ use self::entry::{EntryContext, RosterEntry};
 use self::rank::DeletionRank;
 pub(crate) use self::tally::{Counted, CountedAs, Tally};
 pub(crate) use self::upkeep::Rosters;
-use super::machine_set::auto_preservation;
+use super::preservation_slots;
 use crate::engine::View;
 use crate::object::Meta;
 use crate::store::Store;
@@ -130,7 +130,7 @@ impl Roster {
     /// and so entered afresh before each reconcile.
     fn rank_automatic_preservation(&mut self, ctx: &EntryContext<'_>) {
         let unusual = Vec::from_iter(self.with(Concern::Unusual, ctx.view.store));
-        for machine in auto_preservation::chosen(ctx.set, &unusual, ctx.view) {
+        for machine in preservation_slots::chosen(ctx.set, &unusual, ctx.view) {
             self.enter(machine, true, ctx);
         }
     }

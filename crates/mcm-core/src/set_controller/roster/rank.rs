@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use mcm_api::keys::annotation;
+use mcm_api::keys::{annotation, label, value};
 use mcm_api::{Machine, Phase};
 
 use super::entry::EntryContext;
@@ -13,7 +13,6 @@ use crate::domain::readiness::is_selected_for_update;
 use crate::domain::stand_in::{self, PAIR_PRIORITY};
 use crate::object::field_managers::{has_our_hold, is_applied_by_others};
 use crate::object::{Meta, Node};
-use crate::set_controller::machine_set::scale_down::marked_at;
 
 const DEFAULT_PRIORITY: i64 = 3;
 
@@ -105,4 +104,14 @@ impl DeletionRank {
             name: name.clone(),
         }
     }
+}
+
+/// Whether an in-place update has just moved the machine to its set, which may not have been scaled
+/// up for it yet.
+pub(crate) fn is_just_moved(machine: &Machine) -> bool {
+    machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
+}
+
+pub(crate) fn marked_at(machine: &Machine) -> Option<Timestamp> {
+    machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
 }

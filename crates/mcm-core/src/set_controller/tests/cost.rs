@@ -1,10 +1,8 @@
 //! The optimisations for large pools, which must change no outcome.
 
 use super::*;
-use crate::Engine;
 use crate::plan::Verb;
 use crate::store::READS;
-use crate::testing::NAMESPACE;
 
 #[test]
 fn machines_are_created_with_the_finalizer_only_once_a_controller_serves_their_class() {
@@ -163,15 +161,10 @@ fn a_set_created_empty_adopts_machines_that_are_not_cached_yet() {
 
 #[test]
 fn a_shrink_lists_the_pool_only_if_no_marker_can_show_that_the_cache_is_current() {
-    let cases: [(&str, ClusterChange, bool); 4] = [
+    let cases: [(&str, ClusterChange, bool); 3] = [
         ("as usual", |_| {}, false),
         ("the watch lags", |h| _ = h.lagging.insert(Kind::Machine), true),
         ("the marker is refused", |h| h.refuse("patch Machine "), true),
-        (
-            "a dry run",
-            |h| h.engine = Engine::for_sets(NAMESPACE, SetSettings::default()).for_dry_run(),
-            true,
-        ),
     ];
     for (case, change, lists) in cases {
         let mut harness = rolling_deployment(3);
@@ -232,4 +225,18 @@ fn a_new_node_is_left_to_the_machine_controller_for_five_seconds() {
     }
     harness.converge();
     assert!(!announcement(&harness));
+}
+
+#[test]
+fn a_controller_that_dies_after_each_write_still_finishes_a_rollout() {
+    let mut harness = rolling_deployment(2);
+    harness.roll_to("b");
+    for _ in 0..100 {
+        harness.restart();
+        harness.requests.clear();
+        while harness.requests.iter().all(crate::Request::is_read) && !harness.run(1) {}
+        harness.step_machines(|_| true);
+        harness.now += seconds(2);
+    }
+    assert_eq!(harness.sizes(["a", "b"]), [0, 2]);
 }

@@ -23,7 +23,7 @@ use mcm_api::{Machine, MachineDeployment, MachineSet, Phase};
 use serde_json::{Value, json};
 
 use super::SetSettings;
-use super::machine_deployment::is_tainted;
+use super::rollout_taint::is_tainted;
 use crate::domain::conditions::update_reason;
 use crate::object::time::{minutes, seconds};
 use crate::object::{Meta, Node, Typed};

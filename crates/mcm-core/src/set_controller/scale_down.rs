@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use mcm_api::Machine;
-use mcm_api::keys::{annotation, label, value};
+use mcm_api::keys::annotation;
 
 use crate::object::Meta;
-use crate::set_controller::roster::rank::DeletionRank;
+use crate::set_controller::roster::rank::{DeletionRank, marked_at};
 use crate::set_controller::roster::{Concern, Counted, CountedAs, Roster, Tally};
 use crate::store::Store;
 
@@ -29,20 +29,20 @@ pub(crate) struct ScaleDownChoice<'a> {
     pub(crate) surplus_count: usize,
     pub(crate) kept_counts: Tally,
     first_kept: Option<Arc<DeletionRank>>,
-    candidates: Candidates,
+    candidates: RankedReplicas,
     store: &'a Store,
 }
 
 /// The roster's order, without the machines that are marked or left out.
 #[derive(Clone)]
-struct Candidates {
+struct RankedReplicas {
     roster: Arc<Roster>,
     skipped: Rc<BTreeSet<Arc<DeletionRank>>>,
 }
 
 type Candidate = (Arc<DeletionRank>, CountedAs);
 
-impl Candidates {
+impl RankedReplicas {
     fn from(&self, start: Bound<&DeletionRank>) -> impl Iterator<Item = Candidate> {
         let ranks = self.roster.order().range::<DeletionRank, _>((start, Bound::Unbounded));
         let candidates = ranks.filter(|(rank, _)| !self.skipped.contains(*rank));
@@ -64,7 +64,8 @@ impl<'a> ScaleDownChoice<'a> {
         let skipped = unusual.filter(|it| is_left_out(it) || is_marked(it, scaler_time));
         let mut marked = in_order(roster, skipped);
         let skipped = marked.iter().filter_map(|it| roster.rank_of(it).cloned());
-        let candidates = Candidates { roster: roster.clone(), skipped: Rc::new(skipped.collect()) };
+        let candidates =
+            RankedReplicas { roster: roster.clone(), skipped: Rc::new(skipped.collect()) };
         marked.retain(|machine| !is_left_out(machine));
 
         let mut kept_counts = roster.ranked;
@@ -127,12 +128,6 @@ fn in_order<'a>(roster: &Roster, machines: impl Iterator<Item = &'a Machine>) ->
     std::collections::BTreeMap::from_iter(ranked).into_values().collect()
 }
 
-/// Whether an in-place update has just moved the machine to its set, which may not have been scaled
-/// up for it yet.
-pub(crate) fn is_just_moved(machine: &Machine) -> bool {
-    machine.label(label::UPDATE_RESULT) == Some(value::RESULT_SUCCESSFUL)
-}
-
 /// When the autoscaler last changed the replicas. A deployment copies this to its sets.
 pub(crate) fn scaler_time(object: &impl Meta) -> Option<Timestamp> {
     object.annotation(annotation::SCALER_TIME)?.parse().ok()
@@ -143,8 +138,4 @@ pub(crate) fn scaler_time(object: &impl Meta) -> Option<Timestamp> {
 pub(super) fn is_marked(machine: &Machine, scaler_time: Option<Timestamp>) -> bool {
     machine.annotation(annotation::PRIORITY) == Some(MARKED_PRIORITY)
         && marked_at(machine).zip(scaler_time).is_some_and(|(marked, scaled)| marked <= scaled)
-}
-
-pub(crate) fn marked_at(machine: &Machine) -> Option<Timestamp> {
-    machine.annotation(annotation::MARKED_FOR_DELETION_TIME)?.parse().ok()
 }
