@@ -149,12 +149,15 @@ impl StoredHistory {
         place < MAX_PER_POOL
     }
 
-    /// Like [`Self::add`], but a machine that is known under another pool stays there. Its set may
-    /// have been detached from its deployment, or have gone, since then.
-    pub(crate) fn add_once(&mut self, pool: &str, entry: HistoryEntry) {
-        let has_it = |(_, it): &(&str, &HistoryEntry)| it.uid == entry.uid;
-        let known = self.entries().find(has_it).map(|(pool, _)| pool.to_owned());
-        self.add(known.as_deref().unwrap_or(pool), entry);
+    /// A copy with the `news` added. A machine that is known under another pool stays there: its set
+    /// may have been detached from its deployment, or have gone, since then.
+    pub(crate) fn with(&self, news: &Self) -> Self {
+        let mut pools = BTreeMap::from_iter(self.entries().map(|(pool, it)| (&it.uid, pool)));
+        let mut history = self.clone();
+        for (pool, entry) in news.entries() {
+            history.add(pools.entry(&entry.uid).or_insert(pool), entry.clone());
+        }
+        history
     }
 
     pub(crate) fn remove(&mut self, uid: &str) {
@@ -167,7 +170,9 @@ impl StoredHistory {
     }
 
     /// Enforces the limits on the total. The pools that are gone lose their oldest entries first.
-    pub(crate) fn trim(&mut self, exists: impl Fn(&str) -> bool) {
+    ///
+    /// Returns the newest entry that a pool which exists has lost, with all older ones.
+    pub(crate) fn trim(&mut self, exists: impl Fn(&str) -> bool) -> Option<HistoryEntry> {
         let mut all = Vec::new();
         for (pool, entries) in std::mem::take(&mut self.0) {
             let is_gone = !pool.is_empty() && !exists(&pool);
@@ -180,10 +185,11 @@ impl StoredHistory {
             bytes += key_bytes + entry.line().len();
             of_gone_pools += usize::from(is_gone);
             if bytes > MAX_BYTES || of_gone_pools > MAX_OF_GONE_POOLS {
-                break;
+                return (!is_gone).then_some(entry);
             }
             self.0.entry(pool).or_default().push(entry);
         }
+        None
     }
 
     /// The Secret's `data`.
@@ -198,6 +204,12 @@ impl StoredHistory {
 
 pub(crate) fn is_ours(secret: &Secret) -> bool {
     secret.type_.as_deref() == Some(SECRET_TYPE)
+}
+
+/// Into how many thirds of its limit the Secret has grown, from 1 to 3.
+pub(crate) fn thirds_in_use(secret: Option<&Secret>) -> i32 {
+    let bytes: usize = data_of(secret).into_iter().flatten().map(|(_, it)| it.0.len()).sum();
+    1 + i32::from(bytes > MAX_BYTES / 3) + i32::from(bytes > MAX_BYTES / 3 * 2)
 }
 
 fn data_of(secret: Option<&Secret>) -> Option<&BTreeMap<String, ByteString>> {

@@ -123,10 +123,7 @@ impl Freshness {
                 proofs.list_pause = None;
                 BTreeSet::new()
             }
-            // A patch that changed nothing returns an old version, which proves nothing.
-            (Request::Patch { .. }, Ok(Reply::Object(object)))
-                if step.basis.as_ref().is_some_and(|(_, before)| object.version() > *before) =>
-            {
+            (_, Ok(Reply::Object(object))) if step.has_changed(object) => {
                 if proofs.unseen.len() == MAX_UNSEEN_WRITES {
                     proofs.unseen.pop_front();
                 }

@@ -150,9 +150,7 @@ impl Engine {
             }
             let turns = Some((key, &*calls));
             plan = controller.plan(key, View { store, now, entropy, requests, freshness, turns });
-            let is_idle = plan.steps.is_empty()
-                && plan.freshness_requests.is_empty()
-                && !plan.gathers_evidence();
+            let is_idle = !plan.is_under_way() && plan.freshness_requests.is_empty();
             if is_idle && plan.call.is_none() && requests.hide_failures() > 0 {
                 let notices = plan.notices;
                 plan =
@@ -164,7 +162,7 @@ impl Engine {
             freshness.serve_requests(key, &mut plan, now);
             requests.hold_back(&mut plan, now);
             requests.has_call_in_flight |= plan.call.is_some();
-            let is_busy = awaits_proof || plan.gathers_evidence() || !plan.steps.is_empty();
+            let is_busy = awaits_proof || plan.is_under_way();
             calls.admit(key, &mut plan, is_busy, now);
             self.adjust_watches(key, &mut plan);
         }
@@ -177,10 +175,7 @@ impl Engine {
         }
         let can_drop =
             |it: &RequestState| it.is_empty() || (plan.requeue.is_none() && it.is_idle());
-        if plan.steps.is_empty()
-            && !plan.gathers_evidence()
-            && self.request_states.get(key).is_some_and(can_drop)
-        {
+        if !plan.is_under_way() && self.request_states.get(key).is_some_and(can_drop) {
             self.request_states.remove(key);
         }
         plan

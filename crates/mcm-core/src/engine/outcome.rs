@@ -47,15 +47,13 @@ pub(super) fn apply(
             let change = store.apply_reply(object.clone());
             let same = |(_, version): &(String, u64)| *version == object.version();
             let is_unchanged = change.is_none() && step.basis.as_ref().is_some_and(same);
-            // A patch that changed nothing returns an old version, which proves nothing.
-            let is_newer = |(_, before): &(String, u64)| *before < object.version();
             let remains = store.object(object.kind(), object.name()).is_some();
             if matches!(request, Request::Patch { .. }) && is_unchanged && remains {
                 // Without a back-off, the same patch would be sent again for ever.
                 let why =
                     "the API server dropped the change: is the CRD older than the controller?";
                 requests.failed(request, &ApiError::new(Cause::Rejected, why), now);
-            } else if step.is_marker && step.basis.as_ref().is_some_and(is_newer) {
+            } else if step.is_marker && step.has_changed(object) {
                 requests.marker_stored(request, object, now);
             } else {
                 requests.succeeded(request, now);

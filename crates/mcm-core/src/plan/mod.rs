@@ -66,6 +66,11 @@ impl Plan {
         !self.awaited_watches.is_empty() || self.steps.iter().any(Step::gathers_evidence)
     }
 
+    /// Whether the key is planned again as soon as a reply or a watch event arrives.
+    pub(crate) fn is_under_way(&self) -> bool {
+        !self.steps.is_empty() || !self.awaited_watches.is_empty()
+    }
+
     pub(crate) fn push(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.steps.extend(steps);
     }

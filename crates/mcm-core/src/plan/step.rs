@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{DisruptionReason, Notice, PlanNumber, Request};
-use crate::object::{ObjectRef, Scope, Typed, patch};
+use crate::object::{Object, ObjectRef, Scope, Typed, patch};
 
 /// One API request of a [`Plan`](super::Plan).
 #[derive(Clone, Debug)]
@@ -40,6 +40,13 @@ impl Step {
     /// Whether a decision waits for this step: a read, or a write that proves a cache current.
     pub fn gathers_evidence(&self) -> bool {
         self.is_marker || self.request.is_read()
+    }
+
+    /// Whether this is a patch that has changed the object. One that changed nothing returns an old
+    /// version, which proves nothing about a watch.
+    pub(crate) fn has_changed(&self, reply: &Object) -> bool {
+        matches!(self.request, Request::Patch { .. })
+            && self.basis.as_ref().is_some_and(|(_, before)| *before < reply.version())
     }
 
     pub(crate) fn into_marker(self) -> Self {

@@ -44,8 +44,10 @@ fn a_pool_keeps_its_newest_fifty_in_whatever_order_they_come() {
 #[test]
 fn a_machine_has_one_entry_and_keeps_its_node_and_pool() {
     let mut history = StoredHistory::default();
-    history.add_once("pool", entry(1, ""));
-    history.add_once("set", HistoryEntry { node: String::new(), ..entry(1, "later") });
+    history.add("pool", entry(1, ""));
+    let mut news = StoredHistory::default();
+    news.add("set", HistoryEntry { node: String::new(), ..entry(1, "later") });
+    let history = history.with(&news);
     assert_eq!(Vec::from_iter(history.entries()), [("pool", &entry(1, "later"))]);
 }
 
@@ -60,12 +62,14 @@ fn the_total_is_bounded_and_pools_that_exist_come_first() {
             history.add(&format!("p{}", number / 50), entry(number, detail));
         }
         let exists = |pool: &str| pool[1..].parse::<usize>().unwrap() < living;
-        history.trim(exists);
+        let lost = history.trim(exists);
         let bytes: usize = history.to_data().iter().map(|(key, it)| key.len() + it.0.len()).sum();
         assert!(bytes <= MAX_BYTES, "{bytes}");
         let (alive, gone): (Vec<_>, Vec<_>) = history.entries().partition(|(pool, _)| exists(pool));
         assert_eq!(gone.len(), want_gone, "{pools} pools, {living} living");
         assert!(alive.len() == living * 50 || bytes > MAX_BYTES - 1000);
+        let newest_lost = (living * 50 - alive.len()).checked_sub(1);
+        assert_eq!(lost, newest_lost.map(|number| entry(number, detail)));
         assert!(history.entries().any(|(_, it)| it.machine == format!("m-{}", pools * 50 - 1)));
     }
 }
@@ -90,7 +94,7 @@ proptest! {
     ) {
         let mut history = StoredHistory::default();
         for (pool, number, detail) in &entries {
-            history.add_once(pool, entry(*number, &format!("\0\u{202e}\n{detail}")));
+            history.add(pool, entry(*number, &format!("\0\u{202e}\n{detail}")));
         }
         let stored = secret(history.to_data());
         prop_assert_eq!(&StoredHistory::read(Some(&stored)), &history);

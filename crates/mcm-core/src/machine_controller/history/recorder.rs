@@ -5,6 +5,7 @@
 //! along all machines that are being deleted. A Machine keeps its finalizer until it is recorded, so
 //! a kill loses nothing, unless the write is slow or fails. The entry then waits in memory.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
@@ -21,7 +22,8 @@ use crate::object::{Kind, Meta};
 use crate::plan::{Cause, Completion, Event, Flow, Plan, Step, Verb, stop_if};
 use crate::store::{Change, Store};
 
-/// Writes come once in this time, after a burst of two.
+/// Writes come once in this time, after a burst of two. A write costs as much as the Secret is large,
+/// so the period grows with that to three times as long.
 const BATCH_PERIOD: SignedDuration = seconds(1);
 /// The longest time for which a write keeps a Machine whose VM and Node are gone.
 const MAX_WAIT: SignedDuration = seconds(5);
@@ -36,6 +38,10 @@ pub(crate) struct HistoryRecorder {
     due_since: Option<Timestamp>,
     /// When the pause after the last write ends.
     paused_until: Option<Timestamp>,
+    /// The pause that the last planned write calls for.
+    period: SignedDuration,
+    /// The newest entry for which the Secret has no room. Older ones call for no write either.
+    crowded_out: Option<HistoryEntry>,
     /// The API server has refused the last write, so waiting for the next is of no use.
     is_refused: bool,
     /// The machines that have gone unrecorded.
@@ -73,9 +79,9 @@ impl HistoryRecorder {
         let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
         let gone = old.filter(|old| new.is_none_or(|new| new.id() != old.id()));
         gone.inspect(|machine| _ = self.waiting.remove(machine.name()));
-        let missed = gone.and_then(|machine| unrecorded(machine, store));
-        let is_due = missed.is_some()
-            || new.is_some_and(|it| has_reached_its_vm(it) && unrecorded(it, store).is_some());
+        let missed = gone.filter(|it| self.has_room_for(it)).and_then(|it| unrecorded(it, store));
+        let going = new.filter(|it| has_reached_its_vm(it) && self.has_room_for(it));
+        let is_due = missed.is_some() || going.is_some_and(|it| unrecorded(it, store).is_some());
         if let Some((pool, entry)) = missed {
             self.missed.add(pool, entry);
         }
@@ -87,6 +93,7 @@ impl HistoryRecorder {
 
     pub(crate) fn secret_changed(&mut self, change: &Change, keys: &mut Vec<Key>) {
         if change.name() == HISTORY_SECRET {
+            self.crowded_out.take_if(|_| change.new.is_none());
             self.wake_machines(keys);
             if self.missed != StoredHistory::default() {
                 self.is_settled = false;
@@ -99,7 +106,12 @@ impl HistoryRecorder {
     pub(crate) fn deadline_for(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
         let starts = [self.waiting.get(machine.name()).copied(), self.due_since];
         let start = starts.into_iter().flatten().fold(now, Timestamp::min);
-        (!self.is_refused).then(|| after(start, MAX_WAIT))
+        (!self.is_refused && self.has_room_for(machine)).then(|| after(start, MAX_WAIT))
+    }
+
+    fn has_room_for(&self, machine: &Machine) -> bool {
+        let rank = machine.deleted().map(|time| (Reverse(time), machine.name(), machine.id()));
+        self.crowded_out.as_ref().is_none_or(|it| rank < Some(it.rank()))
     }
 
     pub(crate) fn machine_waits(&mut self, machine: &Machine, now: Timestamp) {
@@ -123,7 +135,7 @@ impl HistoryRecorder {
             return;
         }
         // A pause that ends later than that means that the clock has stepped back.
-        let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, BATCH_PERIOD);
+        let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, self.period);
         let pause = self.paused_until.filter(is_running);
         // Working out a write reads all Machines, so one that is known to be due waits without that.
         if let Some(end) = pause.filter(|_| self.due_since.is_some()) {
@@ -150,7 +162,10 @@ impl HistoryRecorder {
         }
         match pause {
             Some(end) => plan.requeue_at(end),
-            None => plan.push([write]),
+            None => {
+                self.period = BATCH_PERIOD * history::thirds_in_use(stored(view.store));
+                plan.push([write]);
+            }
         }
     }
 
@@ -168,9 +183,8 @@ impl HistoryRecorder {
         }
         news.entries().next()?;
         let before = StoredHistory::read(stored(store));
-        let mut history = before.clone();
-        news.entries().for_each(|(pool, entry)| history.add_once(pool, entry.clone()));
-        history.trim(|pool| pools.contains(pool));
+        let mut history = before.with(&news);
+        self.crowded_out = history.trim(|pool| pools.contains(pool));
         let data = (history != before).then(|| history.to_data())?;
         match stored(store) {
             Some(secret) => Step::edit(secret, |secret| secret.data = Some(data)),
@@ -184,8 +198,8 @@ impl HistoryRecorder {
         }
         self.is_refused = done.outcome.as_ref().is_err_and(|it| it.cause == Cause::Rejected);
         if done.outcome.is_ok() {
-            let next = self.paused_until.map_or(done.now, |end| after(end, BATCH_PERIOD));
-            self.paused_until = Some(next.clamp(done.now, after(done.now, BATCH_PERIOD)));
+            let next = self.paused_until.map_or(done.now, |end| after(end, self.period));
+            self.paused_until = Some(next.clamp(done.now, after(done.now, self.period)));
             self.due_since = None;
         }
         self.wake_machines(keys);

@@ -16,18 +16,6 @@ fn a_drain_leaves_its_last_list_of_pods_to_the_guard_unless_a_hook_comes_between
 }
 
 #[test]
-fn a_pod_that_the_drains_watch_has_missed_is_still_evicted() {
-    let mut world = running_with_pod("web");
-    world.remove("m");
-    world.erase(Kind::Pod, "web");
-    world.deliver();
-    world.lagging.insert(Kind::Pod);
-    world.add_pod("late", "m", json!({}));
-    world.run_until_idle();
-    assert_eq!(world.evictions_and_vms(), (2, 1));
-}
-
-#[test]
 fn a_new_node_is_held_by_the_first_write_if_its_set_is_being_rolled_to() {
     for (is_announced, has_old_machine, want) in
         [(true, true, true), (true, false, false), (false, true, false)]

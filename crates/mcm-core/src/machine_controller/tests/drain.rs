@@ -78,7 +78,7 @@ fn a_machine_counts_as_draining_only_between_its_hooks() {
 }
 
 #[test]
-fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
+fn a_pod_that_the_watch_has_yet_to_show_is_evicted_and_holds_the_vm() {
     let mut world = running_with_pod("first");
     world.remove("m");
     world.erase(Kind::Pod, "first");
@@ -86,10 +86,8 @@ fn a_pod_that_the_watch_has_yet_to_show_holds_the_vm() {
     world.lagging.insert(Kind::Pod);
     world.add_pod("late", "m", json!({}));
     world.advance(minutes(1));
-    assert!(world.called("DeleteMachine").is_empty());
-    world.lagging.clear();
-    world.run_until_idle();
     assert!(is_terminating(&world, "late"));
+    assert!(world.called("DeleteMachine").is_empty());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use super::*;
 use crate::HISTORY_SECRET;
-use crate::domain::history::StoredHistory;
+use crate::domain::history::{SECRET_TYPE, StoredHistory};
 
 /// Each entry as `POOL/MACHINE REASON`.
 fn entries(world: &MachineWorld) -> Vec<String> {
@@ -165,6 +165,54 @@ fn machines_that_go_together_share_one_write_and_then_nothing_is_written() {
     world.restart_after(minutes(1));
     world.advance(minutes(30));
     assert_eq!(history_writes(&world), 1);
+}
+
+/// Fills the history with entries from that time, of pools that exist. Short ones fill the last gap.
+fn fill_history(world: &mut MachineWorld, time: Timestamp) {
+    let mut history = StoredHistory::default();
+    for (pool, length) in [500, 500, 500, 500, 500, 500, 0].into_iter().enumerate() {
+        let (pool, text) = (format!("full-{pool}"), "x".repeat(length));
+        world.apply(Kind::MachineSet, &pool, json!({}));
+        for number in 0..50 {
+            let mut entry = json!({"time": time, "uid": format!("{pool}-{number}{text}")});
+            for field in ["node", "providerID", "reason", "detail"] {
+                entry[field] = text.as_str().into();
+            }
+            entry["machine"] = format!("{pool}{text}").into();
+            history.add(&pool, serde_json::from_value(entry).unwrap());
+        }
+        history.trim(|_| true);
+    }
+    let secret = json!({"type": SECRET_TYPE, "data": history.to_data()});
+    world.apply(Kind::Secret, HISTORY_SECRET, secret);
+}
+
+#[test]
+fn a_machine_that_a_full_history_has_no_room_for_does_not_wait_for_it() {
+    let mut world = pool_of(&["m"]);
+    fill_history(&mut world, START + minutes(10));
+    world.remove("m");
+    assert!(world.is_gone("m"));
+    assert!(!entries(&world).contains(&"pool/m Deleted".to_owned()));
+}
+
+#[test]
+fn a_large_history_is_written_less_often_and_still_before_its_machines_go() {
+    for (is_full, want) in [(false, 12), (true, 6)] {
+        let names = Vec::from_iter((0..12).map(|number| format!("m{number}")));
+        let mut world = pool_of(&Vec::from_iter(names.iter().map(String::as_str)));
+        if is_full {
+            fill_history(&mut world, START - minutes(10));
+        }
+        for name in &names {
+            world.remove(name);
+            world.advance(seconds(1));
+            let recorded = entries(&world);
+            let mut gone = names.iter().filter(|name| world.is_gone(name));
+            assert!(gone.all(|name| recorded.contains(&format!("pool/{name} Deleted"))));
+        }
+        assert_eq!(history_writes(&world), want, "{is_full}");
+    }
 }
 
 #[test]
