@@ -205,6 +205,9 @@ pub struct BenchOptions {
     /// How long the pool stays idle with its pods running
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub idle: Duration,
+    /// Leave out the Node updates and the deletion
+    #[arg(long, conflicts_with_all = ["throttled", "fleet"])]
+    pub short: bool,
     /// Also measure Gardener's controllers in this folder, as for `interop`, and compare
     #[arg(long, value_name = "DIR")]
     pub peer_bin: Option<PathBuf>,

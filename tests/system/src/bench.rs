@@ -34,6 +34,7 @@ struct Implementation {
     deployments: usize,
     pods_per_node: usize,
     idle_time: Duration,
+    is_short: bool,
 }
 
 impl Implementation {
@@ -55,7 +56,8 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
     }
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let peer = options.peer_bin.as_deref().map(find_peer).transpose()?;
-    let baselines = options.baseline.iter().map(|it| Baseline::read(it)).collect::<Result<_>>()?;
+    let baselines = options.baseline.iter().map(|it| Baseline::read(it, options.short));
+    let baselines = baselines.collect::<Result<_>>()?;
     let find_ours = |folder| find_controllers(folder, "--bin-dir lacks");
     let controllers = options.bin_dir.as_deref().map_or_else(build_release, find_ours)?;
     let cloud = Some(controllers.join(CLOUD)).filter(|path| path.is_file());
@@ -74,6 +76,7 @@ pub(crate) fn run(options: &BenchOptions) -> Result<()> {
         deployments,
         pods_per_node,
         idle_time,
+        is_short: options.short,
     };
     eprintln!("Measuring {}", us.controllers.display());
     if options.throttled {

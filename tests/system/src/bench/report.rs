@@ -81,7 +81,7 @@ pub(super) fn run_table(title: &str, run: &BenchRun, with_breakdown: bool) -> St
          CPU per machine: {:.1} ms. Memory with no machines: {:.1} MiB.\n{}",
         run.machines,
         run.pods_per_node,
-        table(heading, run.stages().into_iter().map(row)),
+        table(heading, run.stages().map(row)),
         run.cpu_seconds_per_machine() * 1000.0,
         run.empty_mib(),
         if with_breakdown { breakdown(run) } else { String::new() },
@@ -97,7 +97,7 @@ fn breakdown(run: &BenchRun) -> String {
             [format!("{name:<12} {controller}"), cpu, peak, end]
         })
     });
-    let requests = run.stages().into_iter().flat_map(|(name, stage)| {
+    let requests = run.stages().flat_map(|(name, stage)| {
         stage.requests.by_kind().map(move |(kind, count)| {
             [
                 format!("{name:<12} {:<21} {:<6} {}", kind.controller, kind.verb, kind.resource),
@@ -153,7 +153,7 @@ fn run_json(run: &BenchRun) -> Value {
         "peakMiB": run.peak_mib(),
         "cpuSeconds": run.cpu_seconds(),
         "cpuSecondsPerMachine": run.cpu_seconds_per_machine(),
-        "stages": stages.into_iter().collect::<Value>(),
+        "stages": stages.collect::<Value>(),
     })
 }
 

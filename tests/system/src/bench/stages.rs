@@ -24,9 +24,10 @@ pub(super) struct BenchRun {
     pub(super) one_by_one: StageCost,
     /// Includes the start of the pods.
     pub(super) idle: StageCost,
-    pub(super) node_updates: StageCost,
+    /// A short run lacks this stage and the last.
+    pub(super) node_updates: Option<StageCost>,
     pub(super) roll: StageCost,
-    pub(super) delete: StageCost,
+    pub(super) delete: Option<StageCost>,
 }
 
 /// `seconds` ends when the outcome is visible. The rest is measured until the requests stop.
@@ -59,15 +60,20 @@ impl StageCost {
 }
 
 impl BenchRun {
-    pub(super) fn stages(&self) -> [(&'static str, &StageCost); 6] {
-        [
-            ("up", &self.up),
-            ("one-by-one", &self.one_by_one),
-            ("idle", &self.idle),
-            ("node-updates", &self.node_updates),
-            ("roll", &self.roll),
-            ("delete", &self.delete),
-        ]
+    pub(super) fn stages(&self) -> impl Iterator<Item = (&'static str, &StageCost)> {
+        let all = [
+            ("up", Some(&self.up)),
+            ("one-by-one", Some(&self.one_by_one)),
+            ("idle", Some(&self.idle)),
+            ("node-updates", self.node_updates.as_ref()),
+            ("roll", Some(&self.roll)),
+            ("delete", self.delete.as_ref()),
+        ];
+        all.into_iter().filter_map(|(name, stage)| Some((name, stage?)))
+    }
+
+    pub(super) fn requests_per_deletion(&self) -> Option<f64> {
+        self.delete.as_ref().map(StageCost::requests_per_machine)
     }
 
     pub(super) fn empty_mib(&self) -> f64 {
@@ -75,11 +81,11 @@ impl BenchRun {
     }
 
     pub(super) fn cpu_seconds(&self) -> f64 {
-        self.stages().iter().map(|(_, stage)| stage.cpu_seconds()).sum()
+        self.stages().map(|(_, stage)| stage.cpu_seconds()).sum()
     }
 
     pub(super) fn peak_mib(&self) -> f64 {
-        self.stages().iter().map(|(_, stage)| stage.peak_mib()).fold(0.0, f64::max)
+        self.stages().map(|(_, stage)| stage.peak_mib()).fold(0.0, f64::max)
     }
 
     /// Without the stage of a fixed size, which would flatter a large pool.
@@ -105,8 +111,7 @@ pub(super) async fn measure(implementation: &Implementation) -> Result<BenchRun>
     let up = stage("up", machines, &world, &mut meter, pool.scale_up()).await?;
     let one_by_one =
         roll_one_by_one(ONE_BY_ONE.min(machines / deployments), &world, &pool, &mut meter).await?;
-    let node_updates = pool.update_nodes(NODE_UPDATE_ROUNDS);
-    let run = BenchRun {
+    let mut run = BenchRun {
         machines,
         deployments,
         pods_per_node,
@@ -115,10 +120,17 @@ pub(super) async fn measure(implementation: &Implementation) -> Result<BenchRun>
         up,
         one_by_one,
         idle: stage("idle", machines, &world, &mut meter, idle_under_load).await?,
-        node_updates: stage("node-updates", machines, &world, &mut meter, node_updates).await?,
-        roll: stage("roll", machines, &world, &mut meter, pool.roll()).await?,
-        delete: stage("delete", machines, &world, &mut meter, pool.delete()).await?,
+        ..BenchRun::default()
     };
+    if !implementation.is_short {
+        let updates = pool.update_nodes(NODE_UPDATE_ROUNDS);
+        run.node_updates =
+            Some(stage("node-updates", machines, &world, &mut meter, updates).await?);
+    }
+    run.roll = stage("roll", machines, &world, &mut meter, pool.roll()).await?;
+    if !implementation.is_short {
+        run.delete = Some(stage("delete", machines, &world, &mut meter, pool.delete()).await?);
+    }
     // A refused request is a cost like any other, and shows in the breakdown.
     world.finish_despite_refusals().map(|()| run)
 }

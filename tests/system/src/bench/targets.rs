@@ -48,36 +48,41 @@ impl PerformanceTarget {
 pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<PerformanceTarget> {
     use Limit::{Share, Value};
 
-    let target = |name: &str, figure: fn(&BenchRun) -> f64, limit| PerformanceTarget {
-        name: name.to_owned(),
-        ours: figure(ours),
-        peer: peer.map(figure),
-        limit,
+    // There is no target for a stage that was left out.
+    let target = |name: &str, figure: fn(&BenchRun) -> Option<f64>, limit| {
+        let (name, peer) = (name.to_owned(), peer.and_then(figure));
+        Some(PerformanceTarget { name, ours: figure(ours)?, peer, limit })
     };
     let [up, roll, delete] = [8.0, 32.0, 9.0].map(Value);
     let roll_share = if ours.machines <= SMALL_POOL { 0.125 } else { 0.4 };
-    let mut targets = vec![
-        target("Requests per machine, up", |it| it.up.requests_per_machine(), up),
-        target("Requests per machine, roll", |it| it.roll.requests_per_machine(), roll),
-        target("Requests per machine, delete", |it| it.delete.requests_per_machine(), delete),
-        target("Requests while idle", |it| it.idle.requests.total() as f64, Value(0.0)),
+    let targets = [
+        target("Requests per machine, up", |it| Some(it.up.requests_per_machine()), up),
+        target("Requests per machine, roll", |it| Some(it.roll.requests_per_machine()), roll),
+        target("Requests per machine, delete", BenchRun::requests_per_deletion, delete),
+        target("Requests while idle", |it| Some(it.idle.requests.total() as f64), Value(0.0)),
         target(
             "Requests for Node updates",
-            |it| it.node_updates.requests.total() as f64,
+            |it| Some(it.node_updates.as_ref()?.requests.total() as f64),
             Value(0.0),
         ),
-        target("CPU over all stages (s)", BenchRun::cpu_seconds, Share(0.08)),
-        target("CPU for Node updates (s)", |it| it.node_updates.cpu_seconds(), Share(0.15)),
-        target("Peak memory (MiB)", BenchRun::peak_mib, Share(0.16)),
-        target("Memory with no machines (MiB)", BenchRun::empty_mib, Share(0.2)),
-        target("Up (s)", |it| it.up.seconds, Share(1.0)),
-        target("Roll (s)", |it| it.roll.seconds, Share(roll_share)),
-        target("Delete (s)", |it| it.delete.seconds, Share(0.6)),
+        target("CPU over all stages (s)", |it| Some(it.cpu_seconds()), Share(0.08)),
+        target(
+            "CPU for Node updates (s)",
+            |it| Some(it.node_updates.as_ref()?.cpu_seconds()),
+            Share(0.15),
+        ),
+        target("Peak memory (MiB)", |it| Some(it.peak_mib()), Share(0.16)),
+        target("Memory with no machines (MiB)", |it| Some(it.empty_mib()), Share(0.2)),
+        target("Up (s)", |it| Some(it.up.seconds), Share(1.0)),
+        target("Roll (s)", |it| Some(it.roll.seconds), Share(roll_share)),
+        target("Delete (s)", |it| Some(it.delete.as_ref()?.seconds), Share(0.6)),
+        target(
+            "Peak memory of a large pool (MiB)",
+            |it| (it.machines == LARGE_POOL).then(|| it.peak_mib()),
+            Value(100.0),
+        ),
     ];
-    if ours.machines == LARGE_POOL {
-        targets.push(target("Peak memory of a large pool (MiB)", BenchRun::peak_mib, Value(100.0)));
-    }
-    targets
+    targets.into_iter().flatten().collect()
 }
 
 pub(super) fn of_growth(growth: &Growth) -> [PerformanceTarget; 3] {
@@ -92,19 +97,21 @@ pub(super) fn of_growth(growth: &Growth) -> [PerformanceTarget; 3] {
     .map(|(name, ours, limit)| PerformanceTarget::at_most(name, ours, limit))
 }
 
-pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> [PerformanceTarget; 5] {
-    let [up, one_by_one, roll, delete] = baseline.requests_per_machine;
-    [
+pub(super) fn of_scale(ours: &BenchRun, baseline: &Baseline) -> Vec<PerformanceTarget> {
+    let [up, one_by_one, roll] = baseline.requests_per_machine;
+    let deletions = ours.requests_per_deletion().zip(baseline.requests_per_deletion);
+    let factors = [
         ("CPU", ours.cpu_seconds_per_machine() / baseline.cpu_seconds_per_machine),
         ("Requests, up", ours.up.requests_per_machine() / up),
         ("Requests, one by one", ours.one_by_one.requests_per_machine() / one_by_one),
         ("Requests, roll", ours.roll.requests_per_machine() / roll),
-        ("Requests, delete", ours.delete.requests_per_machine() / delete),
-    ]
-    .map(|(cost, factor)| {
+    ];
+    let delete = deletions.map(|(ours, theirs)| ("Requests, delete", ours / theirs));
+    let target = |(cost, factor)| {
         let name = format!("{cost}, per machine (times that with {})", baseline.machines);
         PerformanceTarget::at_most(name, factor, SCALE_LIMIT)
-    })
+    };
+    factors.into_iter().chain(delete).map(target).collect()
 }
 
 #[cfg(test)]
@@ -127,6 +134,14 @@ mod tests {
             let target = PerformanceTarget { name: String::new(), ours, peer, limit };
             assert_eq!((target.is_met(), target.ratio()), (is_met, ratio), "{target:?}");
         }
+    }
+
+    #[test]
+    fn a_stage_that_was_left_out_has_no_target() {
+        let names = |run| Vec::from_iter(of_stages(&run, None).into_iter().map(|it| it.name));
+        let whole = BenchRun { delete: Some(StageCost::default()), ..BenchRun::default() };
+        assert!(names(whole).contains(&"Delete (s)".to_owned()));
+        assert!(!names(BenchRun::default()).join(" ").to_lowercase().contains("delete"));
     }
 
     #[test]
