@@ -37,7 +37,7 @@ pub(crate) mod update_stage;
 pub(crate) mod warnings;
 mod watch_gaps;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -82,7 +82,7 @@ impl Engine {
 struct MachineController {
     settings: MachineSettings,
     /// By the Machine's name.
-    machines: BTreeMap<String, MachineState>,
+    machines: HashMap<String, Box<MachineState>>,
     /// By the class's name.
     sweeps: BTreeMap<String, OrphanSweep>,
     replacements: Replacements,
@@ -99,10 +99,12 @@ struct MachineController {
 
 impl MachineController {
     fn state_of<'a>(
-        machines: &'a mut BTreeMap<String, MachineState>,
+        machines: &'a mut HashMap<String, Box<MachineState>>,
         machine: &Machine,
     ) -> &'a mut MachineState {
-        machines.entry(machine.name().to_owned()).or_insert_with(|| MachineState::new(machine.id()))
+        machines
+            .entry(machine.name().to_owned())
+            .or_insert_with(|| MachineState::new(machine.id()).into())
     }
 
     fn plan_machine(&mut self, view: View<'_>, machine: &Machine) -> Plan {
@@ -147,7 +149,8 @@ impl MachineController {
         }
         let Some(new) = new else { return };
         if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
-            self.machines.insert(new.name().to_owned(), MachineState::just_created(new.id()));
+            self.machines
+                .insert(new.name().to_owned(), MachineState::just_created(new.id()).into());
         }
         if let Some(old) = old.filter(|_| continues) {
             let logged = &mut Self::state_of(&mut self.machines, new).logged;
@@ -218,7 +221,7 @@ impl MachineController {
     }
 
     fn unfreeze(&mut self, now: Timestamp, enqueue: &mut Vec<Key>) {
-        for (name, state) in &mut self.machines {
+        for (name, state) in BTreeMap::from_iter(&mut self.machines) {
             state.unfrozen_at = Some(stamp(now).0);
             enqueue.push(Queue::Machine.key(name));
         }
@@ -352,7 +355,7 @@ impl Controller for MachineController {
         _: Timestamp,
     ) {
         // The Machine may have been recreated under the same name during the call.
-        let is_about = |state: &&mut MachineState| {
+        let is_about = |state: &&mut Box<MachineState>| {
             call.machine().is_none_or(|machine| machine.id() == state.uid)
         };
         let logged = self.machines.get_mut(&key.name).filter(is_about).map(|it| &mut it.logged);
@@ -377,7 +380,7 @@ impl Controller for MachineController {
     fn restored(&mut self, now: Timestamp) {
         for state in self.machines.values_mut() {
             let answer = state.answer.take();
-            *state = MachineState::new(&state.uid);
+            **state = MachineState::new(&state.uid);
             state.answer = answer;
         }
         self.history.restored();
@@ -390,11 +393,12 @@ impl Controller for MachineController {
         let mut samples = metrics::of_machines(store);
         samples.extend(metrics::zeros(store));
         samples.extend(metrics::failing_deletions(store, |machine| {
-            self.machines.get(machine.name()).is_some_and(MachineState::has_failed_to_delete)
+            self.machines.get(machine.name()).is_some_and(|it| it.has_failed_to_delete())
         }));
         let draining = self.machines.iter().filter(|(_, state)| state.is_draining());
+        let draining = BTreeMap::from_iter(draining).into_keys();
         let namespace = store.namespace();
-        samples.extend(draining.map(|(name, _)| metrics::DRAINING.sample(&[name, namespace], 1)));
+        samples.extend(draining.map(|name| metrics::DRAINING.sample(&[name, namespace], 1)));
         samples.extend(self.disruptions.samples(store));
         samples.push(metrics::FROZEN.sample(&[], self.probe.is_frozen()));
         let outages = self.outage.engagements();

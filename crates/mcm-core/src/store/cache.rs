@@ -4,7 +4,7 @@
 //! the watch's older events for that object are ignored until it has caught up. Only `cascade`
 //! still reads those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::cascade::Cascades;
@@ -43,10 +43,13 @@ pub(crate) type Transform = fn(&mut Object);
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    objects: BTreeMap<Arc<str>, Object>,
+    /// Hashed, because a search tree of names gets slow once it outgrows the processor's cache.
+    objects: HashMap<Arc<str>, Object>,
+    /// The keys in order, so that no decision depends on the hash.
+    keys: BTreeSet<Arc<str>>,
     /// For each index value, the sorted keys of its objects. Most values have one key, for which a
     /// set would take ten times the memory of a vector.
-    indexes: BTreeMap<Index, BTreeMap<Box<str>, Vec<Arc<str>>>>,
+    indexes: BTreeMap<Index, HashMap<Box<str>, Vec<Arc<str>>>>,
     /// Applied to each object on its way in.
     transform: Option<Transform>,
     /// The watch has delivered everything up to this version. `None` before the first list.
@@ -103,7 +106,7 @@ impl Cache {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().inspect(count_read)
+        self.keys.iter().filter_map(|key| self.get(key))
     }
 
     pub(crate) fn find<'a>(
@@ -226,7 +229,7 @@ impl Cache {
         self.newest = wanted.values().map(Object::version).max().unwrap_or(0);
 
         let vanished: Vec<_> =
-            self.objects.keys().filter(|key| !wanted.contains_key(*key)).cloned().collect();
+            self.keys.iter().filter(|key| !wanted.contains_key(*key)).cloned().collect();
         let mut changes: Vec<_> = vanished.into_iter().filter_map(|k| self.put(k, None)).collect();
         for (key, object) in wanted {
             if !self.objects.get(&key).is_some_and(|old| self.is_copy_of(old, &object)) {
@@ -278,7 +281,10 @@ impl Cache {
             }
         }
         if let Some(new) = &new {
+            self.keys.extend(old.is_none().then(|| key.clone()));
             self.objects.insert(key, new.clone());
+        } else {
+            self.keys.remove(&key);
         }
         let kind = new.as_ref().or(old.as_ref())?.kind();
         Some(Change { kind, old, new, seen_deleted: false })
@@ -375,6 +381,6 @@ mod tests {
         assert_eq!((found("node-11"), found("node-12")), (0, 1));
 
         let emptied = feed(&[Watched("a", 11), WatchedGone("a", 12)]);
-        assert!(emptied.indexes.values().all(BTreeMap::is_empty));
+        assert!(emptied.indexes.values().all(HashMap::is_empty));
     }
 }

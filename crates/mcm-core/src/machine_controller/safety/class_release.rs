@@ -25,14 +25,16 @@ pub(crate) fn plan(
     frozen: bool,
 ) -> Plan {
     // The last sweep could delete nothing during a suspension, so it waits, and the class with it.
-    let suspension = Suspension::of_any_pool(view);
+    let suspension = || Suspension::of_any_pool(view);
     let leaving =
-        class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension.is_none();
+        class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension().is_none();
     let is_unused = view.store.find::<Machine>(Index::Class, class.name()).next().is_none();
     sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
-    if let Some(end) = suspension.and_then(Suspension::end) {
+    // Each Machine that comes or goes enqueues its class, and the look at all sets is costly.
+    let may_be_held = class.is_deleting() || sweep.orphans() > 0;
+    if let Some(end) = may_be_held.then(suspension).flatten().and_then(Suspension::end) {
         plan.requeue_at(end);
     }
     // A wait behind other calls ends by itself. One for a cloud that throttles may not.

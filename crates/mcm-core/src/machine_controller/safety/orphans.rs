@@ -22,6 +22,8 @@ use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step};
 
 /// However many machines are deleted, a class is listed at most this often.
 const MIN_INTERVAL: SignedDuration = seconds(10);
+/// A listing costs the cloud and us as much as it is long, so a long one is repeated less often.
+const INTERVAL_PER_VM: SignedDuration = SignedDuration::from_millis(50);
 
 /// The state of the periodic sweep of one class.
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub(crate) struct OrphanSweep {
     began: Option<Timestamp>,
     next: Option<Timestamp>,
     requested: bool,
+    /// How many VMs the last listing had.
+    listed: u16,
     pub(crate) answer: Option<Box<DriverAnswer>>,
     /// By provider ID: when a listing first showed the VM as an orphan.
     suspects: BTreeMap<String, Timestamp>,
@@ -132,7 +136,8 @@ impl OrphanSweep {
         if plan.call.is_some() || !self.queue.is_done() {
             return plan;
         }
-        let soon = self.began.filter(|_| self.requested).map(|began| after(began, MIN_INTERVAL));
+        let interval = MIN_INTERVAL.max(INTERVAL_PER_VM * i32::from(self.listed));
+        let soon = self.began.filter(|_| self.requested).map(|began| after(began, interval));
         match self.next.into_iter().chain(soon).min().filter(|next| view.now < *next) {
             Some(next) => plan.requeue_at(next),
             None => {
@@ -212,6 +217,7 @@ impl OrphanSweep {
     fn classify(&mut self, view: View<'_>, settings: &MachineSettings, listing: VmList) {
         let (mut vms, mut due) = (VmList::new(), VmList::new());
         self.misplaced.clear();
+        self.listed = listing.len().try_into().unwrap_or(u16::MAX);
         for (id, name) in &listing {
             let machine = view.store.get::<Machine>(name);
             if let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) {

@@ -51,3 +51,22 @@ fn a_machine_of_a_deleted_set_gets_that_reason_although_the_sets_watch_lags() {
     let stored = crate::domain::disruption::Disruption::stored_on(&world.machine("m"));
     assert_eq!(stored.map(|it| it.reason), Some(crate::DisruptionReason::OwnerDeleted));
 }
+
+#[test]
+fn a_long_listing_is_repeated_less_often_for_machines_that_go() {
+    for (vms, interval) in [(0, 10), (1000, 50)] {
+        let mut world = running_machine();
+        world.add_running("second", json!({}));
+        let strays = (0..vms).map(|number| (format!("cloud:///stray-{number}"), String::new()));
+        world.cloud().vms.extend(strays);
+        world.advance(minutes(1));
+        world.remove("m");
+        let listings = world.called("ListMachines").len();
+        world.remove("second");
+        assert!(world.is_gone("second"));
+        world.advance(seconds(interval - 1));
+        assert_eq!(world.called("ListMachines").len(), listings, "{vms}");
+        world.advance(seconds(2));
+        assert_eq!(world.called("ListMachines").len(), listings + 1, "{vms}");
+    }
+}

@@ -1,6 +1,7 @@
 //! A work queue with delayed requeues and two priorities.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,24 +38,24 @@ struct QueueState<K> {
     /// The keys whose last reconcile left work in progress.
     in_progress: BTreeSet<K>,
     /// Since when each key has waited. One that is also running joins `ready` when it is done.
-    waiting: BTreeMap<K, (QueuePosition, Instant)>,
+    waiting: HashMap<K, (QueuePosition, Instant)>,
     running: BTreeMap<K, Instant>,
     timers: BTreeSet<(Instant, K)>,
-    timer_of: BTreeMap<K, Instant>,
+    timer_of: HashMap<K, Instant>,
     closed: bool,
 }
 
-impl<K: Clone + Ord> WorkQueue<K> {
+impl<K: Clone + Ord + Hash> WorkQueue<K> {
     pub(super) fn new(metrics: QueueMetrics) -> Self {
         let state = QueueState {
             ready: BTreeMap::new(),
             sequence: 0,
             new_work_served: None,
             in_progress: BTreeSet::new(),
-            waiting: BTreeMap::new(),
+            waiting: HashMap::new(),
             running: BTreeMap::new(),
             timers: BTreeSet::new(),
-            timer_of: BTreeMap::new(),
+            timer_of: HashMap::new(),
             closed: false,
         };
         Self { state: Mutex::new(state), changed: Notify::new(), metrics }
@@ -168,7 +169,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
     }
 }
 
-impl<K: Clone + Ord> QueueState<K> {
+impl<K: Clone + Ord + Hash> QueueState<K> {
     fn pop_next(&mut self, now: Instant) -> Option<K> {
         let new = self.ready.range((Priority::New, 0)..).next().map(|(position, _)| *position);
         let served = self.new_work_served.get_or_insert(now);
