@@ -53,7 +53,8 @@ pub(super) fn of_stages(ours: &BenchRun, peer: Option<&BenchRun>) -> Vec<Perform
         let (name, peer) = (name.to_owned(), peer.and_then(figure));
         Some(PerformanceTarget { name, ours: figure(ours)?, peer, limit })
     };
-    let [up, roll, delete] = [8.0, 32.0, 9.0].map(Value);
+    // Each pod takes one eviction.
+    let [up, roll, delete] = [8.0, 22.0 + ours.pods_per_node as f64, 9.0].map(Value);
     let roll_share = if ours.machines <= SMALL_POOL { 0.125 } else { 0.4 };
     let targets = [
         target("Requests per machine, up", |it| Some(it.up.requests_per_machine()), up),
