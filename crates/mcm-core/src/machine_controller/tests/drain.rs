@@ -87,6 +87,7 @@ fn a_pod_that_the_watch_has_yet_to_show_is_evicted_and_holds_the_vm() {
     world.add_pod("late", "m", json!({}));
     world.advance(minutes(1));
     assert!(is_terminating(&world, "late"));
+    assert_eq!(world.evictions_and_vms(), (2, 1));
     assert!(world.called("DeleteMachine").is_empty());
 }
 
