@@ -112,20 +112,17 @@ impl MachineController {
         ctx.watching_since = self.watch_gaps.watching_since;
         let ownership = &mut self.unclaimed_nodes.ownership;
         ctx.node_contested_until = ctx.node.and_then(|node| ownership.yield_until(node, view.now));
-        ctx.history_deadline = self.history.deadline_for(machine, view.now);
         self.outage.count_all_once(view.store);
         let shared = SharedState {
             frozen: self.probe.is_frozen(),
             outage: &self.outage,
             warnings: &mut self.warnings,
             replacements: &mut self.replacements,
+            history: &mut self.history,
         };
         let state = Self::state_of(&mut self.machines, machine);
         _ = state.reconcile(&mut ctx, shared);
         state.logged.drop_repeats(&mut ctx);
-        if ctx.awaits_history {
-            self.history.machine_waits(machine, view.now);
-        }
         mark::withdraw([machine], Deleter::MachineController, &mut ctx.plan);
         if let Some(end) = ctx.suspension.and_then(Suspension::end) {
             ctx.plan.requeue_at(end);

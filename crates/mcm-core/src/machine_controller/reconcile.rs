@@ -13,6 +13,7 @@ use super::health::deleted_node::{DeletedNode, NodeDeletion};
 use super::health::outage::OutageBrake;
 use super::health::replacement::Replacements;
 use super::health::vm_existence::VmExistenceCheck;
+use super::history::recorder::HistoryRecorder;
 use super::lifecycle::LoggedStages;
 use super::retry::DriverAnswer;
 use super::token::Token;
@@ -47,6 +48,7 @@ pub(super) struct SharedState<'a> {
     pub(super) outage: &'a OutageBrake,
     pub(super) warnings: &'a mut GroupWarnings,
     pub(super) replacements: &'a mut Replacements,
+    pub(super) history: &'a mut HistoryRecorder,
 }
 
 impl MachineState {
@@ -80,7 +82,7 @@ impl MachineState {
         warnings::warn_of_near_misses(ctx);
         warnings::warn_of_invalid_values(ctx);
         if ctx.machine.is_deleting() {
-            return self.delete(ctx);
+            return self.delete(ctx, shared.history);
         }
         if !ctx.machine.has_finalizer(finalizer::MANAGER) {
             return ctx.edit(|machine| machine.add_finalizer(finalizer::MANAGER));
@@ -173,7 +175,7 @@ impl MachineState {
         }
     }
 
-    fn delete(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+    fn delete(&mut self, ctx: &mut ReconcileContext<'_>, history: &mut HistoryRecorder) -> Flow {
         let machine = ctx.machine;
         stop_if(!machine.has_finalizer(finalizer::MANAGER))?;
         deletion_protection::mark_cascade(ctx)?;
@@ -188,6 +190,7 @@ impl MachineState {
             token: &self.token,
             drain: self.drain.get_or_insert_default(),
             creation: self.creation.get_or_insert_default(),
+            history,
         };
         self.deletion.get_or_insert_default().reconcile(ctx, inputs);
         CONTINUE

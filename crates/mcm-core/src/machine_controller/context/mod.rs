@@ -43,10 +43,6 @@ pub(crate) struct ReconcileContext<'a> {
     pub(super) watching_since: Option<Timestamp>,
     /// Until when the Node is left to another installation that keeps marking it as not managed.
     pub(super) node_contested_until: Option<Timestamp>,
-    /// Until when the removal of the finalizer may wait for a write of the history.
-    pub(super) history_deadline: Option<Timestamp>,
-    /// Whether this reconcile waits for that write.
-    pub(super) awaits_history: bool,
     pub(super) plan: Plan,
 }
 
@@ -69,8 +65,6 @@ impl<'a> ReconcileContext<'a> {
             first_try: FirstTry::AsStored,
             watching_since: None,
             node_contested_until: None,
-            history_deadline: None,
-            awaits_history: false,
             plan: Plan::default(),
         }
     }

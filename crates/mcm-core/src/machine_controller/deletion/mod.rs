@@ -26,7 +26,7 @@ use super::context::ReconcileContext;
 use super::creation::Creation;
 use super::drain::{Blocker, Drain, forget_first_try, has_removed};
 use super::guard::{self, DeletionAttempt, Refusal};
-use super::history::recorder::await_record;
+use super::history::recorder::HistoryRecorder;
 use super::operation::Operation;
 use super::retry::Retry;
 use super::token::Token;
@@ -66,12 +66,13 @@ pub(super) struct Deletion {
     pub(super) vm_deleted: Option<Timestamp>,
 }
 
-/// What a deletion borrows from the machine's other stages.
+/// What a deletion borrows from the machine's other stages, and from the controller.
 pub(super) struct DeletionInputs<'a> {
     pub(super) token: &'a Token,
     pub(super) drain: &'a mut Drain,
     /// The creation that the deletion has interrupted, or an empty one.
     pub(super) creation: &'a Creation,
+    pub(super) history: &'a mut HistoryRecorder,
 }
 
 enum Outcome {
@@ -119,7 +120,7 @@ impl Deletion {
             inputs.creation.last_known_state.clone_into(&mut self.last_known_state);
         }
         if !inputs.creation.has_called() && never_had_a_vm(ctx) {
-            return release(ctx, inputs.token);
+            return release(ctx, &mut inputs);
         }
         let stored = DeletionStep::stored_in(ctx.operation());
         let Some(stored) = stored.filter(|_| *ctx.phase() == Phase::Terminating) else {
@@ -209,7 +210,7 @@ impl Deletion {
             };
             match self.identify(ctx, &class, inputs.creation) {
                 VmIdentity::Resolved => {}
-                VmIdentity::OwnedBy(holder) => return leave_vm_to(ctx, &holder, inputs.token),
+                VmIdentity::OwnedBy(holder) => return leave_vm_to(ctx, &holder, inputs),
                 VmIdentity::Pending(outcome) => return outcome,
             }
             match step {
@@ -238,11 +239,16 @@ impl Deletion {
             DeletionStep::Drain => self.drain(ctx, inputs.drain),
             DeletionStep::DeleteAttachments => self.delete_attachments(ctx),
             DeletionStep::DeleteNode => self.delete_node(ctx, note),
-            _ => self.finish(ctx, inputs.token, note),
+            _ => self.finish(ctx, inputs, note),
         }
     }
 
-    fn finish(&mut self, ctx: &mut ReconcileContext<'_>, token: &Token, note: &str) -> Outcome {
+    fn finish(
+        &mut self,
+        ctx: &mut ReconcileContext<'_>,
+        inputs: &mut DeletionInputs<'_>,
+        note: &str,
+    ) -> Outcome {
         // A Node may register while its VM shuts down.
         if node::left_to_delete(ctx).is_some() {
             return next(DeletionStep::DeleteNode, "");
@@ -253,7 +259,7 @@ impl Deletion {
         if !has_other_finalizers
             || self.store_progress(ctx, DeletionStep::Release, note).is_continue()
         {
-            release(ctx, token);
+            release(ctx, inputs);
         }
         Outcome::Working
     }
@@ -318,25 +324,29 @@ fn never_had_a_vm(ctx: &ReconcileContext<'_>) -> bool {
 }
 
 /// Releases a Machine whose VM and Node belong to another Machine, once a live read confirms that.
-fn leave_vm_to(ctx: &mut ReconcileContext<'_>, holder: &str, token: &Token) -> Outcome {
+fn leave_vm_to(
+    ctx: &mut ReconcileContext<'_>,
+    holder: &str,
+    inputs: &mut DeletionInputs<'_>,
+) -> Outcome {
     let message = format!("No VM is deleted: the provider ID is that of Machine {holder}'s VM");
     ctx.warn("DuplicateProviderID", message);
     let holder = ObjectRef::new(Kind::Machine, ctx.view.store.namespace(), holder);
     if ctx.view.refresh(holder, &mut ctx.plan).is_continue() {
-        release(ctx, token);
+        release(ctx, inputs);
     }
     Outcome::Working
 }
 
-fn release(ctx: &mut ReconcileContext<'_>, token: &Token) {
-    if token.revoke(ctx).is_break() {
+fn release(ctx: &mut ReconcileContext<'_>, inputs: &mut DeletionInputs<'_>) {
+    if inputs.token.revoke(ctx).is_break() {
         return;
     }
     // Nothing else would ever remove a token that has no expiration.
     let is_lasting = ctx.limits.creation.is_none() && !ctx.is_force_deleted();
     if let Some(error) = super::token::failure(ctx).filter(|_| is_lasting) {
         ctx.warn("DeleteBlocked", format!("The bootstrap token cannot be deleted: {error}"));
-    } else if await_record(ctx).is_continue() {
+    } else if inputs.history.await_record(ctx).is_continue() {
         let step = Step::edit(ctx.machine, |machine| machine.remove_finalizer(finalizer::MANAGER));
         let event = reason::unstored(ctx).and_then(|it| reason::event(ctx, &it));
         ctx.plan.push(step.map(|step| step.then_all(event)));

@@ -5,7 +5,6 @@
 //! along all machines that are being deleted. A Machine keeps its finalizer until it is recorded, so
 //! a kill loses nothing, unless the write is slow or fails. The entry then waits in memory.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
@@ -19,7 +18,7 @@ use crate::engine::{Key, Queue, View};
 use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta};
-use crate::plan::{Cause, Completion, Event, Flow, Plan, Step, Verb, stop_if};
+use crate::plan::{CONTINUE, Cause, Completion, Event, Flow, Plan, STOP, Step, Verb};
 use crate::store::{Change, Store};
 
 /// Writes come once in this time, after a burst of two. A write costs as much as the Secret is large,
@@ -56,32 +55,31 @@ fn stored(store: &Store) -> Option<&Secret> {
     store.get::<Secret>(HISTORY_SECRET).map(AsRef::as_ref)
 }
 
-fn unrecorded<'a>(machine: &'a Machine, store: &'a Store) -> Option<(&'a str, HistoryEntry)> {
-    let entry = HistoryEntry::of(machine, store);
-    entry.filter(|(pool, entry)| !StoredHistory::is_stored(stored(store), pool, entry))
-}
-
 fn has_reached_its_vm(machine: &Machine) -> bool {
     let operation = &machine.status_or_empty().last_operation;
     machine.is_deleting() && DeletionStep::stored_in(operation) >= Some(DeletionStep::DeleteVm)
 }
 
-/// Stops the removal of the Machine's finalizer until it is recorded, or its wait is over.
-pub(crate) fn await_record(ctx: &mut ReconcileContext<'_>) -> Flow {
-    let deadline = ctx.history_deadline;
-    let deadline = deadline.filter(|_| unrecorded(ctx.machine, ctx.view.store).is_some());
-    ctx.awaits_history = deadline.is_some_and(|deadline| !ctx.is_due(deadline));
-    stop_if(ctx.awaits_history)
-}
-
 impl HistoryRecorder {
+    /// The pool and the entry of a deleted Machine that the Secret lacks and has room for.
+    fn unrecorded<'a>(
+        &self,
+        machine: &'a Machine,
+        store: &'a Store,
+    ) -> Option<(&'a str, HistoryEntry)> {
+        HistoryEntry::of(machine, store).filter(|(pool, entry)| {
+            self.crowded_out.as_ref().is_none_or(|it| entry.rank() < it.rank())
+                && !StoredHistory::is_stored(stored(store), pool, entry)
+        })
+    }
+
     pub(crate) fn machine_changed(&mut self, store: &Store, change: &Change, keys: &mut Vec<Key>) {
         let (old, new) = (change.old::<Machine>(), change.current::<Machine>());
         let gone = old.filter(|old| new.is_none_or(|new| new.id() != old.id()));
         gone.inspect(|machine| _ = self.waiting.remove(machine.name()));
-        let missed = gone.filter(|it| self.has_room_for(it)).and_then(|it| unrecorded(it, store));
-        let going = new.filter(|it| has_reached_its_vm(it) && self.has_room_for(it));
-        let is_due = missed.is_some() || going.is_some_and(|it| unrecorded(it, store).is_some());
+        let missed = gone.and_then(|it| self.unrecorded(it, store));
+        let going = new.filter(|it| has_reached_its_vm(it));
+        let is_due = missed.is_some() || going.and_then(|it| self.unrecorded(it, store)).is_some();
         if let Some((pool, entry)) = missed {
             self.missed.add(pool, entry);
         }
@@ -102,23 +100,20 @@ impl HistoryRecorder {
         }
     }
 
-    /// Until when the Machine, if it is being deleted and unrecorded, has to wait for a write.
-    pub(crate) fn deadline_for(&self, machine: &Machine, now: Timestamp) -> Option<Timestamp> {
-        let starts = [self.waiting.get(machine.name()).copied(), self.due_since];
-        let start = starts.into_iter().flatten().fold(now, Timestamp::min);
-        (!self.is_refused && self.has_room_for(machine)).then(|| after(start, MAX_WAIT))
-    }
-
-    fn has_room_for(&self, machine: &Machine) -> bool {
-        let rank = machine.deleted().map(|time| (Reverse(time), machine.name(), machine.id()));
-        self.crowded_out.as_ref().is_none_or(|it| rank < Some(it.rank()))
-    }
-
-    pub(crate) fn machine_waits(&mut self, machine: &Machine, now: Timestamp) {
-        let since = self.waiting.entry(machine.name().to_owned()).or_insert(now);
+    /// Stops the removal of the Machine's finalizer until it is recorded, or its wait is over.
+    pub(crate) fn await_record(&mut self, ctx: &mut ReconcileContext<'_>) -> Flow {
+        if self.is_refused || self.unrecorded(ctx.machine, ctx.view.store).is_none() {
+            return CONTINUE;
+        }
+        let name = ctx.machine.name();
         // The clock may have stepped back.
-        *since = now.min(*since);
+        let since = self.waiting.get(name).map_or(ctx.now, |since| ctx.now.min(*since));
+        if ctx.is_due(after(self.due_since.map_or(since, |due| due.min(since)), MAX_WAIT)) {
+            return CONTINUE;
+        }
+        self.waiting.insert(name.to_owned(), since);
         self.is_woken |= std::mem::take(&mut self.is_settled);
+        STOP
     }
 
     pub(crate) fn take_woken(&mut self) -> Option<Key> {

@@ -1,5 +1,7 @@
 //! Releases a deleted class after a last orphan sweep, the last chance to find a VM that it leaked.
 
+use std::cell::LazyCell;
+
 use jiff::SignedDuration;
 use mcm_api::keys::finalizer;
 use mcm_api::{Machine, MachineClass};
@@ -24,17 +26,17 @@ pub(crate) fn plan(
     sweep: &mut OrphanSweep,
     frozen: bool,
 ) -> Plan {
+    // Lazy, because each Machine that comes or goes enqueues its class, and this reads all sets.
+    let suspension = LazyCell::new(|| Suspension::of_any_pool(view));
     // The last sweep could delete nothing during a suspension, so it waits, and the class with it.
-    let suspension = || Suspension::of_any_pool(view);
     let leaving =
-        class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension().is_none();
+        class.is_deleting() && class.has_finalizer(finalizer::MANAGER) && suspension.is_none();
     let is_unused = view.store.find::<Machine>(Index::Class, class.name()).next().is_none();
     sweep.set_last(leaving && is_unused, view.now);
 
     let mut plan = if frozen { Plan::default() } else { sweep.plan(view, settings, class) };
-    // Each Machine that comes or goes enqueues its class, and the look at all sets is costly.
     let may_be_held = class.is_deleting() || sweep.orphans() > 0;
-    if let Some(end) = may_be_held.then(suspension).flatten().and_then(Suspension::end) {
+    if let Some(end) = may_be_held.then(|| *suspension).flatten().and_then(Suspension::end) {
         plan.requeue_at(end);
     }
     // A wait behind other calls ends by itself. One for a cloud that throttles may not.
