@@ -54,7 +54,7 @@ use self::reconcile::{MachineState, SharedState};
 use self::retry::DriverAnswer;
 use self::safety::api_probe::ApiProbe;
 use self::safety::class_release;
-use self::safety::orphans::OrphanSweep;
+use self::safety::orphans::{OrphanSweep, SweepCause};
 use self::safety::unclaimed_nodes::UnclaimedNodes;
 pub use self::settings::MachineSettings;
 use self::warnings::GroupWarnings;
@@ -142,7 +142,7 @@ impl MachineController {
                 self.unclaimed_nodes.vm_deleted(old, at);
             }
             self.unclaimed_nodes.ownership.machine_gone(store, old);
-            self.request_sweep(old, enqueue);
+            self.request_sweep(old, SweepCause::MachineGone, enqueue);
         }
         let Some(new) = new else { return };
         if !continues && new.status.is_none() && new.metadata.generation <= Some(1) {
@@ -164,7 +164,7 @@ impl MachineController {
             m.status_or_empty().last_operation.error_code == Code::OutOfRange.as_str()
         };
         if has_twins(new) && !old.is_some_and(has_twins) {
-            self.request_sweep(new, enqueue);
+            self.request_sweep(new, SweepCause::Twin, enqueue);
         }
     }
 
@@ -174,13 +174,13 @@ impl MachineController {
         let node = machine.node_name().and_then(|name| store.get::<Node>(name));
         let id = &machine.spec.provider_id;
         if node.is_some_and(|node| node_identity::runs_on(store, node, id) == Some(false)) {
-            self.request_sweep(machine, enqueue);
+            self.request_sweep(machine, SweepCause::Twin, enqueue);
         }
     }
 
-    fn request_sweep(&mut self, machine: &Machine, enqueue: &mut Vec<Key>) {
+    fn request_sweep(&mut self, machine: &Machine, cause: SweepCause, enqueue: &mut Vec<Key>) {
         if let Some(sweep) = self.sweeps.get_mut(&machine.spec.class.name) {
-            sweep.request();
+            sweep.request(cause);
             enqueue.push(Queue::Orphans.key(&machine.spec.class.name));
         }
     }
@@ -272,7 +272,7 @@ impl Controller for MachineController {
             Kind::MachineSet => {
                 self.set_changed(store, change, enqueue);
                 triggers::set_changed(store, change, enqueue);
-                enqueue.extend(change.new.is_none().then(|| Queue::History.key("")));
+                self.history.set_changed(change, enqueue);
             }
             Kind::Secret => {
                 self.history.secret_changed(change, enqueue);

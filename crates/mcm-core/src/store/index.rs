@@ -26,6 +26,8 @@ pub(crate) enum Index {
     RetainedFrom,
     /// Machines that are retained, all under the empty value.
     Retained,
+    /// Machines that are being deleted, all under the empty value.
+    Deleting,
     /// Nodes by the Machine that their label names.
     Machine,
     /// VolumeAttachments by their PersistentVolume.
@@ -46,6 +48,7 @@ pub(crate) fn entries(object: &Object) -> Vec<(Index, Cow<'_, str>)> {
         entries.extend([
             (Index::RetainedFrom, machine.label(label::RETAINED_FROM).or(leaving)),
             (Index::Retained, machine.label(label::RETAINED_FROM).map(|_| "")),
+            (Index::Deleting, machine.is_deleting().then_some("")),
             (Index::Node, machine.node_name()),
             (Index::Class, Some(machine.spec.class.name.as_str())),
             (Index::Group, machine.label(label::GROUP)),

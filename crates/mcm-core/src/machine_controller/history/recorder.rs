@@ -19,7 +19,7 @@ use crate::machine_controller::context::ReconcileContext;
 use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Meta};
 use crate::plan::{CONTINUE, Cause, Completion, Event, Flow, Plan, STOP, Step, Verb};
-use crate::store::{Change, Store};
+use crate::store::{Change, Index, Store};
 
 /// Writes come once in this time, after a burst of two. A write costs as much as the Secret is large,
 /// so the period grows with that to three times as long.
@@ -89,9 +89,17 @@ impl HistoryRecorder {
         }
     }
 
+    /// The entries of a pool that is gone make way for all others.
+    pub(crate) fn set_changed(&mut self, change: &Change, keys: &mut Vec<Key>) {
+        if change.new.is_none() {
+            self.crowded_out = None;
+            keys.push(Queue::History.key(""));
+        }
+    }
+
     pub(crate) fn secret_changed(&mut self, change: &Change, keys: &mut Vec<Key>) {
         if change.name() == HISTORY_SECRET {
-            self.crowded_out.take_if(|_| change.new.is_none());
+            self.crowded_out = None;
             self.wake_machines(keys);
             if self.missed != StoredHistory::default() {
                 self.is_settled = false;
@@ -132,7 +140,7 @@ impl HistoryRecorder {
         // A pause that ends later than that means that the clock has stepped back.
         let is_running = |end: &Timestamp| view.now < *end && *end <= after(view.now, self.period);
         let pause = self.paused_until.filter(is_running);
-        // Working out a write reads all Machines, so one that is known to be due waits without that.
+        // Working out a write parses the Secret, so one that is known to be due waits without that.
         if let Some(end) = pause.filter(|_| self.due_since.is_some()) {
             return plan.requeue_at(end);
         }
@@ -173,7 +181,8 @@ impl HistoryRecorder {
         let pools = counts::pools(store);
         self.missed.trim(|pool| pools.contains(pool));
         let mut news = self.missed.clone();
-        for (pool, entry) in store.all::<Machine>().filter_map(|it| HistoryEntry::of(it, store)) {
+        let deleting = store.find::<Machine>(Index::Deleting, "");
+        for (pool, entry) in deleting.filter_map(|it| HistoryEntry::of(it, store)) {
             news.add(pool, entry);
         }
         news.entries().next()?;

@@ -20,17 +20,25 @@ use crate::object::Meta;
 use crate::object::time::{after, seconds};
 use crate::plan::{Call, CallPurpose, CallReply, Event, Plan, Step};
 
-/// However many machines are deleted, a class is listed at most this often.
+/// However many sweeps are asked for, a class is listed at most this often.
 const MIN_INTERVAL: SignedDuration = seconds(10);
-/// A listing costs the cloud and us as much as it is long, so a long one is repeated less often.
+/// A listing costs the cloud and us as much as it is long, so machines that go, which is routine,
+/// repeat a long one less often.
 const INTERVAL_PER_VM: SignedDuration = SignedDuration::from_millis(50);
+
+/// Why a sweep is wanted before its period is over, the most urgent last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SweepCause {
+    MachineGone,
+    Twin,
+}
 
 /// The state of the periodic sweep of one class.
 #[derive(Default)]
 pub(crate) struct OrphanSweep {
     began: Option<Timestamp>,
     next: Option<Timestamp>,
-    requested: bool,
+    requested: Option<SweepCause>,
     /// How many VMs the last listing had.
     listed: u16,
     pub(crate) answer: Option<Box<DriverAnswer>>,
@@ -57,8 +65,8 @@ struct LastSweep {
 
 impl OrphanSweep {
     /// Asks for a sweep soon.
-    pub(crate) fn request(&mut self) {
-        self.requested = true;
+    pub(crate) fn request(&mut self, cause: SweepCause) {
+        self.requested = self.requested.max(Some(cause));
     }
 
     /// Makes the next sweep the last one, or undoes that.
@@ -136,12 +144,15 @@ impl OrphanSweep {
         if plan.call.is_some() || !self.queue.is_done() {
             return plan;
         }
-        let interval = MIN_INTERVAL.max(INTERVAL_PER_VM * i32::from(self.listed));
-        let soon = self.began.filter(|_| self.requested).map(|began| after(began, interval));
+        let interval = self.requested.map(|cause| match cause {
+            SweepCause::MachineGone => MIN_INTERVAL.max(INTERVAL_PER_VM * i32::from(self.listed)),
+            SweepCause::Twin => MIN_INTERVAL,
+        });
+        let soon = self.began.zip(interval).map(|(began, interval)| after(began, interval));
         match self.next.into_iter().chain(soon).min().filter(|next| view.now < *next) {
             Some(next) => plan.requeue_at(next),
             None => {
-                (self.began, self.requested) = (Some(view.now), false);
+                (self.began, self.requested) = (Some(view.now), None);
                 let timeout = settings.call_timeout(SignedDuration::MAX);
                 plan.call_driver(CallPurpose::OrphanCollection, class.list_call(timeout));
             }
@@ -222,7 +233,9 @@ impl OrphanSweep {
             let machine = view.store.get::<Machine>(name);
             if let Some(machine) = machine.filter(|m| hosts_node_of(view.store, id, m)) {
                 // The twin that the Machine gives up is handled by the next listing.
-                self.requested |= !machine.is_deleting();
+                if !machine.is_deleting() {
+                    self.request(SweepCause::Twin);
+                }
                 self.misplaced.insert(id.clone(), name.clone());
             } else if is_orphan(view.store, id, name, &listing) {
                 vms.insert(id.clone(), name.clone());

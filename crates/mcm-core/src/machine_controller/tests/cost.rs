@@ -2,6 +2,30 @@
 
 use super::*;
 use crate::domain::hold::{self, HoldReason};
+use crate::store::READS;
+
+#[test]
+fn one_machines_life_costs_the_same_in_a_pool_of_any_size() {
+    let [small, large] = [5, 60].map(|size| {
+        let mut world = world();
+        world.apply(Kind::MachineSet, "set", json!({"metadata": {"uid": "set"}}));
+        for number in 0..size {
+            world.add_running(&format!("other-{number}"), owned_by("MachineSet", "set"));
+        }
+        // A sweep reads the whole pool. This one puts the next off for ten seconds.
+        world.advance(seconds(20));
+        world.remove("other-0");
+        let before = READS.get();
+        world.add_running("m", owned_by("MachineSet", "set"));
+        world.add_pod("web", "m", json!({}));
+        world.remove("m");
+        world.end_pod("web");
+        world.advance(seconds(2));
+        assert!(world.is_gone("m"));
+        READS.get() - before
+    });
+    assert_eq!(small, large);
+}
 
 #[test]
 fn a_drain_leaves_its_last_list_of_pods_to_the_guard_unless_a_hook_comes_between() {
@@ -69,4 +93,18 @@ fn a_long_listing_is_repeated_less_often_for_machines_that_go() {
         world.advance(seconds(2));
         assert_eq!(world.called("ListMachines").len(), listings + 1, "{vms}");
     }
+}
+
+#[test]
+fn the_sign_of_a_twin_repeats_even_a_long_listing_within_ten_seconds() {
+    let mut world = running_machine();
+    world.add_running("second", json!({}));
+    let strays = (0..1000).map(|number| (format!("cloud:///stray-{number}"), String::new()));
+    world.cloud().vms.extend(strays);
+    world.advance(minutes(1));
+    world.remove("second");
+    let listings = world.called("ListMachines").len();
+    world.change_machine("m", json!({"spec": {"providerID": "cloud:///twin"}}));
+    world.advance(seconds(11));
+    assert_eq!(world.called("ListMachines").len(), listings + 1);
 }

@@ -197,6 +197,28 @@ fn a_machine_that_a_full_history_has_no_room_for_does_not_wait_for_it() {
 }
 
 #[test]
+fn a_machine_that_was_crowded_out_is_recorded_if_there_is_room_when_it_goes() {
+    let ways: [fn(&mut MachineWorld); 2] = [
+        |world| world.delete(Kind::MachineSet, "full-0"),
+        |world| world.apply(Kind::Secret, HISTORY_SECRET, json!({"data": {"full-0": null}})),
+    ];
+    for (number, make_room) in ways.into_iter().enumerate() {
+        let mut world = pool_of(&["m", "other"]);
+        fill_history(&mut world, START + minutes(10));
+        world.change_machine("m", annotated(PRE_DRAIN_HOOK, ""));
+        world.remove("m");
+        world.remove("other");
+        world.advance(seconds(10));
+        assert!(world.is_gone("other") && !world.is_gone("m"));
+        make_room(&mut world);
+        world.change_machine("m", annotated(PRE_DRAIN_HOOK, None::<&str>));
+        world.advance(seconds(10));
+        assert!(world.is_gone("m"));
+        assert!(entries(&world).contains(&"pool/m Deleted".to_owned()), "{number}");
+    }
+}
+
+#[test]
 fn a_large_history_is_written_less_often_and_still_before_its_machines_go() {
     for (is_full, want) in [(false, 12), (true, 6)] {
         let names = Vec::from_iter((0..12).map(|number| format!("m{number}")));
@@ -212,6 +234,9 @@ fn a_large_history_is_written_less_often_and_still_before_its_machines_go() {
             assert!(gone.all(|name| recorded.contains(&format!("pool/{name} Deleted"))));
         }
         assert_eq!(history_writes(&world), want, "{is_full}");
+        world.advance(seconds(3));
+        let recorded = entries(&world).into_iter().filter(|it| it.starts_with("pool/")).count();
+        assert_eq!((recorded, names.iter().all(|name| world.is_gone(name))), (12, true));
     }
 }
 

@@ -198,7 +198,10 @@ fn a_shrink_waits_for_a_change_that_the_watch_has_yet_to_show() {
 
 #[test]
 fn a_decision_that_is_never_carried_out_writes_few_markers() {
-    for refused in ["get MachineDeployment", "patch MachineSet ", "delete Machine "] {
+    // A set that has been shrunk renews the mark of the machine that it cannot delete.
+    for (refused, is_shrunk) in
+        [("get MachineDeployment", false), ("patch MachineSet ", false), ("delete Machine ", true)]
+    {
         let mut harness = rolling_deployment(3);
         harness.start_rollout("b");
         while harness.step_machines(|it| it.spec.class.name == "b") {}
@@ -209,6 +212,8 @@ fn a_decision_that_is_never_carried_out_writes_few_markers() {
         let is_marker = |it: &&crate::Request| format!("{it:?}").contains(annotation::WATCH_MARKER);
         assert!(harness.count(refused) > 5 && harness.deleted().is_empty(), "{refused}");
         assert_eq!(harness.requests.iter().filter(is_marker).count(), 0, "{refused}");
+        assert_eq!(harness.sizes(["a", "b"]), [if is_shrunk { 2 } else { 3 }, 1], "{refused}");
+        assert!(is_shrunk || harness.count("patch Machine ") == 0, "{refused}");
     }
 }
 
