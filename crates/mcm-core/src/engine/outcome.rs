@@ -52,7 +52,7 @@ pub(super) fn apply(
                 // Without a back-off, the same patch would be sent again for ever.
                 let why =
                     "the API server dropped the change: is the CRD older than the controller?";
-                requests.failed(request, &ApiError::new(Cause::Rejected, why), now);
+                requests.failed(step, &ApiError::new(Cause::Rejected, why), now);
             } else if step.is_marker && step.has_changed(object) {
                 requests.marker_stored(request, object, now);
             } else {
@@ -68,7 +68,7 @@ pub(super) fn apply(
             Vec::new()
         }
         (Err(error), _) => {
-            requests.failed(request, error, now);
+            requests.failed(step, error, now);
             let suspect = [Cause::Conflict, Cause::AlreadyExists, Cause::NotFound, Cause::InDoubt];
             if request.is_read() {
                 requests.forget_reads();

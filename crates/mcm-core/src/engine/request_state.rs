@@ -7,7 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::catch_up::Marker;
 use crate::object::time::{Backoff, after, jitter, minutes, seconds};
 use crate::object::{Kind, Object, ObjectRef, Scope};
-use crate::plan::{ApiError, Cause, DisruptionReason, Event, Notice, Plan, Request, Step, Verb};
+use crate::plan::{
+    ApiError, Cause, DisruptionReason, Event, Notice, Plan, PlanNumber, Request, Step, Verb,
+};
 
 /// Live reads are discarded if the next reconcile comes later than this after the last reply.
 const READ_LIFETIME: SignedDuration = seconds(10);
@@ -65,6 +67,7 @@ struct RequestFailure {
     error: Option<ApiError>,
     count: u32,
     round: u64,
+    planned: PlanNumber,
     failed_at: Timestamp,
     retry_at: Timestamp,
 }
@@ -88,9 +91,9 @@ impl RequestState {
             && self.reported.is_empty()
     }
 
-    pub(super) fn failure(&self, verb: Verb, kind: Kind) -> Option<&ApiError> {
+    pub(super) fn failure(&self, verb: Verb, kind: Kind, since: PlanNumber) -> Option<&ApiError> {
         let mut failures = self.failures.iter().filter(|(a, _)| (a.0, a.1) == (verb, kind));
-        failures.find_map(|(_, failure)| failure.error.as_ref())
+        failures.find_map(|(_, it)| it.error.as_ref().filter(|_| it.planned >= since))
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -208,10 +211,11 @@ impl RequestState {
         self.reads.oldest.get_or_insert(now);
     }
 
-    pub(super) fn failed(&mut self, request: &Request, error: &ApiError, now: Timestamp) {
+    pub(super) fn failed(&mut self, step: &Step, error: &ApiError, now: Timestamp) {
+        let (request, planned, round) = (step.request(), step.planned, self.round);
         let attempt = RetryKey::of(request);
         let count = match self.failures.get(&attempt) {
-            Some(earlier) if earlier.round == self.round => earlier.count,
+            Some(earlier) if earlier.round == round => earlier.count,
             Some(earlier) => earlier.count.saturating_add(1),
             None => 1,
         };
@@ -227,7 +231,7 @@ impl RequestState {
         };
         let retry_at = after(now, jitter(wait, (&attempt, count)));
         let error = (!raced).then(|| error.clone());
-        let failure = RequestFailure { error, count, round: self.round, failed_at: now, retry_at };
+        let failure = RequestFailure { error, count, round, planned, failed_at: now, retry_at };
         self.failures.insert(attempt, failure);
     }
 }

@@ -105,7 +105,17 @@ impl<'a> View<'a> {
     /// Keep planning the request: the engine holds it back until its retry is due, and forgets the
     /// failure once a plan asks for nothing.
     pub(crate) fn failure(&self, verb: Verb, kind: Kind) -> Option<&'a ApiError> {
-        self.requests.failure(verb, kind)
+        self.failure_since(verb, kind, PlanNumber::default())
+    }
+
+    /// Like [`Self::failure`], but only for a request of plan `since` or later.
+    pub(crate) fn failure_since(
+        &self,
+        verb: Verb,
+        kind: Kind,
+        since: PlanNumber,
+    ) -> Option<&'a ApiError> {
+        self.requests.failure(verb, kind, since)
     }
 
     /// Whether a driver call of this key has yet to be answered. There is one at a time.

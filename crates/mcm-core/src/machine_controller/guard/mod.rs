@@ -105,9 +105,8 @@ pub(super) fn authorize(
     });
     let decision = match gathered {
         Ok(None) => {
-            return check
-                .failed_read()
-                .map_or(GuardDecision::AwaitingReads, GuardDecision::Refused);
+            let failed = attempt.since.and_then(|since| check.failed_read(since));
+            return failed.map_or(GuardDecision::AwaitingReads, GuardDecision::Refused);
         }
         Ok(Some(oldest)) if view.now.duration_since(oldest).abs() > LIFETIME - MARGIN => {
             *attempt = DeletionAttempt::default();
@@ -343,11 +342,13 @@ impl<'a> DeletionCheck<'a> {
         self.view.store.get::<Node>(name).is_none().then_some(name)
     }
 
-    fn failed_read(&self) -> Option<Refusal> {
+    /// A read from before the attempt may never be repeated. Its error would then take turns with the
+    /// true refusal in the status, and each write would start the next attempt.
+    fn failed_read(&self, since: PlanNumber) -> Option<Refusal> {
         let mut reads = [Kind::Machine, Kind::MachineSet, Kind::Node, Kind::Pod]
             .into_iter()
             .flat_map(|kind| [(Verb::Get, kind), (Verb::List, kind)]);
-        let error = reads.find_map(|(verb, kind)| self.view.failure(verb, kind))?;
+        let error = reads.find_map(|(verb, kind)| self.view.failure_since(verb, kind, since))?;
         Some(Refusal::Unreadable(error.clone()))
     }
 

@@ -124,20 +124,51 @@ fn the_node_of_a_twin_stays_when_the_machine_and_its_own_node_go() {
     assert!(world.is_gone("m") && world.get::<Node>("ip-2").is_some());
 }
 
-#[test]
-fn a_machine_keeps_its_vm_while_the_node_of_its_twin_has_pods() {
+fn machine_whose_twin_has_a_pod() -> MachineWorld {
     let mut world = running_machine();
     world.add_vm("twin", "m");
     let mut twin = ready_on("cloud:///twin");
     twin["metadata"] = json!({"labels": {label::MACHINE_NAME: "m"}});
     world.change(Kind::Node, "node-twin", twin);
     world.add_pod("database", "twin", json!({}));
+    world
+}
+
+#[test]
+fn a_machine_keeps_its_vm_while_the_node_of_its_twin_has_pods() {
+    let mut world = machine_whose_twin_has_a_pod();
     world.remove("m");
     world.advance(minutes(30));
     assert_eq!(world.called("DeleteMachine").len(), 0);
     world.end_pod("database");
     world.advance(minutes(1));
     assert!(world.is_gone("m"));
+}
+
+#[test]
+fn a_read_that_failed_in_an_outage_does_not_take_turns_with_the_guards_refusal() {
+    for refused in [
+        &["patch the status of Machine ", "get Machine "][..],
+        &["list Machine", "get Machine "],
+        &["get Node "],
+        &["list Pod "],
+    ] {
+        let mut world = machine_whose_twin_has_a_pod();
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, ""));
+        world.remove("m");
+        refused.iter().for_each(|request| world.refuse(request, Cause::InDoubt));
+        world.change_machine("m", annotated(PRE_TERMINATE_HOOK, None::<&str>));
+        world.advance(minutes(2));
+        world.stop_refusing_and_wait(minutes(1));
+        world.assert_description("m", "runs on a second VM");
+        let writes = world.writes();
+        world.advance(minutes(5));
+        assert_eq!(
+            (world.writes(), world.called("DeleteMachine").len()),
+            (writes, 0),
+            "{refused:?}"
+        );
+    }
 }
 
 #[test]
