@@ -14,7 +14,7 @@ use crate::object::time::{after, minutes, seconds};
 use crate::object::{Kind, Node};
 use crate::plan::{CONTINUE, Call, CallPurpose, CallReply, Flow, STOP};
 
-/// How long a failing listing is retried while an unclaimed Node may be the machine's.
+/// How long a listing is retried while it fails or lacks a Node that may be the machine's.
 const MAX_RETRY_TIME: SignedDuration = minutes(5);
 const LIST_AGAIN: SignedDuration = seconds(10);
 /// An older search is repeated, since a VM may appear while the write of the failure is delayed.
@@ -57,11 +57,19 @@ impl Creation {
         let since = *self.search.failing_since.get_or_insert(ctx.now);
         let is_unclaimed =
             |node: &Arc<Node>| node_identity::is_unclaimed_and_new(node, ctx.machine);
+        // Credentials for the wrong account list nothing, and give no error.
+        let lacks_a_node = |vms: &VmList| {
+            self.choose(ctx, Some(vms)).is_none() && self.choose(ctx, None).is_some()
+        };
+        let may_retry = ctx.now < after(since, MAX_RETRY_TIME);
         self.search.stage = match result {
+            Ok(CallReply::Listed(vms)) if may_retry && lacks_a_node(&vms) => {
+                SearchStage::DueAt(after(ctx.now, LIST_AGAIN))
+            }
             Ok(CallReply::Listed(vms)) => SearchStage::Listed(Some(vms)),
             Err(error)
                 if error.code != Code::Unimplemented
-                    && ctx.now < after(since, MAX_RETRY_TIME)
+                    && may_retry
                     && ctx.view.store.all::<Node>().any(is_unclaimed) =>
             {
                 SearchStage::DueAt(after(ctx.now, LIST_AGAIN))

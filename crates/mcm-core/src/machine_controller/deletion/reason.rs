@@ -1,14 +1,19 @@
 //! Stores why the machine goes, with a status write that its deletion makes anyway.
 
+use jiff::SignedDuration;
 use mcm_api::MachineSet;
 
 use crate::domain::disruption::mark::DisruptionMark;
 use crate::domain::disruption::{Deleter, Disruption};
 use crate::domain::retention::is_deleted_in_foreground;
 use crate::machine_controller::context::ReconcileContext;
+use crate::object::time::seconds;
 use crate::object::{Kind, Meta, ObjectRef, is_object_name};
-use crate::plan::{CONTINUE, Event, Flow, Verb};
+use crate::plan::{CONTINUE, Cause, Event, Flow, Verb};
 use crate::store::owner_of;
+
+/// How long a read of the set that fails in passing may hold up a deletion. A stored reason is final.
+const MAX_WAIT_FOR_SET: SignedDuration = seconds(30);
 
 /// The reason, unless the status has it already.
 pub(super) fn unstored(ctx: &ReconcileContext<'_>) -> Option<Disruption> {
@@ -38,8 +43,13 @@ pub(super) fn refresh_set(ctx: &mut ReconcileContext<'_>) -> Flow {
     };
     if owner_of::<MachineSet, _>(machine, view.store).is_some_and(Meta::is_deleting)
         || DisruptionMark::behind_deletion_of(machine).is_some()
-        || view.failure(Verb::Get, Kind::MachineSet).is_some()
         || !is_object_name(&owner.name)
+    {
+        return CONTINUE;
+    }
+    if let Some(error) = view.failure(Verb::Get, Kind::MachineSet)
+        && (error.cause == Cause::Rejected
+            || ctx.has_lasted(machine.deleted().unwrap_or(ctx.now), MAX_WAIT_FOR_SET))
     {
         return CONTINUE;
     }

@@ -64,16 +64,31 @@ fn a_new_node_is_held_by_the_first_write_if_its_set_is_being_rolled_to() {
 
 #[test]
 fn a_machine_of_a_deleted_set_gets_that_reason_although_the_sets_watch_lags() {
-    let mut world = world();
-    world.apply(Kind::MachineSet, "set", json!({"metadata": {"uid": "set", "finalizers": ["f"]}}));
-    let mut fields = owned_by("MachineSet", "set");
-    json_patch::merge(&mut fields, &annotated(PRE_DRAIN_HOOK, ""));
-    world.add_running("m", fields);
-    world.lagging.insert(Kind::MachineSet);
-    world.delete(Kind::MachineSet, "set");
-    world.remove("m");
-    let stored = crate::domain::disruption::Disruption::stored_on(&world.machine("m"));
-    assert_eq!(stored.map(|it| it.reason), Some(crate::DisruptionReason::OwnerDeleted));
+    use crate::DisruptionReason::{Deleted, OwnerDeleted};
+    for (failure, lasts, want) in [
+        (None, 0, OwnerDeleted),
+        (Some(Cause::InDoubt), 10, OwnerDeleted),
+        (Some(Cause::InDoubt), 31, Deleted),
+        (Some(Cause::Rejected), 0, Deleted),
+    ] {
+        let mut world = world();
+        world.apply(
+            Kind::MachineSet,
+            "set",
+            json!({"metadata": {"uid": "set", "finalizers": ["f"]}}),
+        );
+        let mut fields = owned_by("MachineSet", "set");
+        json_patch::merge(&mut fields, &annotated(PRE_DRAIN_HOOK, ""));
+        world.add_running("m", fields);
+        world.lagging.insert(Kind::MachineSet);
+        world.delete(Kind::MachineSet, "set");
+        failure.into_iter().for_each(|cause| world.refuse("get MachineSet", cause));
+        world.remove("m");
+        world.advance(seconds(lasts));
+        world.stop_refusing_and_wait(seconds(10));
+        let stored = crate::domain::disruption::Disruption::stored_on(&world.machine("m"));
+        assert_eq!(stored.map(|it| it.reason), Some(want), "{failure:?} for {lasts} s");
+    }
 }
 
 #[test]

@@ -172,6 +172,21 @@ fn a_read_that_failed_in_an_outage_does_not_take_turns_with_the_guards_refusal()
 }
 
 #[test]
+fn a_creation_waits_a_while_for_a_listing_to_show_the_vm_of_a_ready_node_with_its_name() {
+    for (blind_for, is_adopted) in [(6, true), (8, false)] {
+        let mut world = world();
+        world.fail("GetMachineStatus", Code::Internal);
+        world.add("m", json!({"spec": {"creationTimeout": "2m"}}));
+        world.change(Kind::Node, "m", ready_on("cloud:///hidden"));
+        world.advance(minutes(blind_for));
+        assert_eq!(world.phase("m") == Phase::Failed, !is_adopted, "{blind_for}");
+        world.add_vm("hidden", "m");
+        world.advance(seconds(15));
+        assert_eq!(world.machine("m").spec.provider_id == "cloud:///hidden", is_adopted);
+    }
+}
+
+#[test]
 fn a_creation_searches_again_if_its_failure_had_to_wait() {
     let mut world = world();
     world.fail("CreateMachine", Code::Unavailable);
